@@ -1,0 +1,186 @@
+"""What every backend provides, and what is written once on top of that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeAlias
+
+import tensorly as tl
+
+#: A NumPy or CuPy array, or a PyTorch or TensorFlow tensor.
+Array: TypeAlias = Any
+Function: TypeAlias = Callable[..., Array]
+#: Maps parameters to a scalar to differentiate, and to further arrays to return as they are.
+Objective: TypeAlias = Callable[[list[Array]], tuple[Array, list[Array]]]
+Gradients: TypeAlias = tuple[Array, list[Array], list[Array]]
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+DTYPES = (*FLOATS, "bool", "uint8", "int8", "int16", "int32", "int64", "complex64", "complex128")
+
+#: TensorLy's functions that are right on NumPy, CuPy and PyTorch alike.
+_FROM_TENSORLY = ("reshape", "transpose", "where", "exp", "log", "sqrt", "tanh", "abs")
+
+
+class Pattern(NamedTuple):
+    """Where a sparse matrix has entries, sorted by row, with the same for its transpose."""
+
+    rows: Array
+    columns: Array
+    row_starts: Array
+    column_order: Array
+    column_starts: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.row_starts.shape[0] - 1, self.column_starts.shape[0] - 1
+
+
+class Backend:
+    """One array library behind `gtnly.ops`, whose docstrings say what each function does.
+
+    Arguments are positional and already checked. Axes are never negative.
+    """
+
+    name: str
+    #: The library's dtype for each name in `DTYPES` that it supports, and the reverse.
+    dtypes: dict[str, Any]
+    dtype_names: dict[Any, str]
+
+    # Moving data: from_numpy(array, like), to_numpy(x), indices(like), zeros(shape, like)
+    from_numpy: Function
+    to_numpy: Function
+    indices: Function
+    zeros: Function
+
+    # Element by element
+    add: Function
+    subtract: Function
+    multiply: Function
+    divide: Function
+    power: Function
+    negative: Function
+    abs: Function
+    sign: Function
+    exp: Function
+    log: Function
+    sqrt: Function
+    tanh: Function
+    sigmoid: Function
+    softplus: Function
+    erf: Function
+    relu: Function
+    where: Function
+    cast: Function
+    stop_gradient: Function
+    equal: Function
+    greater: Function
+    greater_equal: Function
+    bitwise_and: Function
+    bitwise_xor: Function
+    right_shift: Function
+
+    # Reductions, as (x, axes, keepdims); argmax(x, axis)
+    sum: Function
+    max: Function
+    argmax: Function
+
+    # Rearranging; concatenate(axis, *arrays)
+    reshape: Function
+    transpose: Function
+    broadcast_to: Function
+    concatenate: Function
+    take: Function
+    scatter_add: Function
+
+    # matmul(a, b, transpose_a, transpose_b); sparse_matmul(values, x, pattern, transposed)
+    matmul: Function
+    sparse_matmul: Function
+
+    def __init__(self, dtypes: dict[str, Any]) -> None:
+        self.dtypes = dtypes
+        self.dtype_names = {dtype: name for name, dtype in dtypes.items()}
+
+    def forward_to_tensorly(self) -> Any:
+        """Adopt the functions of TensorLy's backend of this name, without making it current."""
+        tensorly = tl.backend.load_backend(self.name)
+        for name in _FROM_TENSORLY:
+            setattr(self, name, getattr(tensorly, name))
+        return tensorly
+
+    def value_and_grad(self, objective: Objective, parameters: Sequence[Array]) -> Gradients:
+        """Return the objective's value, its further arrays, and a gradient for each parameter."""
+        raise NotImplementedError
+
+    def no_gradients(self) -> AbstractContextManager[Any]:
+        """Return a scope in which nothing is kept for differentiation."""
+        return nullcontext()
+
+    def shape(self, x: Array) -> tuple[Any, ...]:
+        return tuple(x.shape)
+
+    def known(self, size: Any) -> int | None:
+        """Return a size as an int, or None while a compiler holds it open."""
+        return int(size)
+
+    def compiled_key(self, like: Array) -> Array | None:
+        """Return a random int32 from the framework's generator, if its compiler is tracing."""
+        return None
+
+    def index(self, x: Array, key: Any) -> Array:
+        return x[key]
+
+    def embed(self, x: Array, key: Any, shape: tuple[int, ...]) -> Array:
+        """Return zeros of `shape` with `x` at the slices `key`: the adjoint of `index`."""
+        result = self.zeros(shape, x)
+        result[key] = x
+        return result
+
+    # Compositions. A backend overrides those for which it has one kernel.
+
+    def narrow(self, x: Array, axis: int, start: int, stop: int) -> Array:
+        return self.index(x, (*[slice(None)] * axis, slice(start, stop)))
+
+    def pad(self, x: Array, axis: int, before: int, after: int) -> Array:
+        shape = list(x.shape)
+        key = (*[slice(None)] * axis, slice(before, before + shape[axis]))
+        shape[axis] += before + after
+        return self.embed(x, key, tuple(shape))
+
+    def gelu(self, x: Array) -> Array:
+        erf = self.erf(self.multiply(x, math.sqrt(0.5)))
+        return self.multiply(self.multiply(x, 0.5), self.add(erf, 1.0))
+
+    def softmax(self, x: Array, axis: int) -> Array:
+        weights = self.exp(self._below_maximum(x, axis))
+        return self.divide(weights, self.sum(weights, (axis,), True))
+
+    def log_softmax(self, x: Array, axis: int) -> Array:
+        x = self._below_maximum(x, axis)
+        return self.subtract(x, self.log(self.sum(self.exp(x), (axis,), True)))
+
+    def _below_maximum(self, x: Array, axis: int) -> Array:
+        return self.subtract(x, self.max(self.stop_gradient(x), (axis,), True))
+
+    def standardize(self, x: Array, eps: float) -> Array:
+        axes, share = (len(x.shape) - 1,), 1 / x.shape[-1]
+        x = self.subtract(x, self.multiply(self.sum(x, axes, True), share))
+        variance = self.multiply(self.sum(self.multiply(x, x), axes, True), share)
+        return self.divide(x, self.sqrt(self.add(variance, eps)))
+
+    def lerp(self, a: Array, b: Array, share: float) -> Array:
+        return self.add(a, self.multiply(self.subtract(b, a), share))
+
+    def tanh_gradient(self, gradient: Array, y: Array) -> Array:
+        return self.multiply(gradient, self.subtract(1.0, self.multiply(y, y)))
+
+    def edge_products(self, a: Array, b: Array, pattern: Pattern) -> Array:
+        """Return ``a @ b.T`` at the pattern's entries, in blocks so that memory stays small."""
+        block = max(1, 2**18 // max(1, a.shape[1] or 1))
+        parts = []
+        for start in range(0, max(1, pattern.rows.shape[0]), block):
+            left = self.take(a, pattern.rows[start : start + block], 0)
+            right = self.take(b, pattern.columns[start : start + block], 0)
+            parts.append(self.sum(self.multiply(left, right), (1,), False))
+        return self.concatenate(0, *parts)

@@ -1,0 +1,157 @@
+"""PyTorch: its own kernels and its own differentiation."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from gtnly.backend.base import DTYPES, Array, Backend, Gradients, Objective, Pattern
+
+_NATIVE = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "power": torch.pow,
+    "negative": torch.neg,
+    "sign": torch.sign,
+    "sigmoid": torch.sigmoid,
+    "softplus": functional.softplus,
+    "erf": torch.erf,
+    "relu": torch.relu,
+    "gelu": functional.gelu,
+    "softmax": torch.softmax,
+    "log_softmax": torch.log_softmax,
+    "tanh_gradient": torch.ops.aten.tanh_backward.default,
+    "lerp": torch.lerp,
+    "stop_gradient": torch.detach,
+    "bitwise_and": torch.bitwise_and,
+    "bitwise_xor": torch.bitwise_xor,
+    "right_shift": torch.bitwise_right_shift,
+    "sum": torch.sum,
+    "max": torch.amax,
+    "argmax": torch.argmax,
+    "broadcast_to": torch.broadcast_to,
+}
+
+
+class PyTorchBackend(Backend):
+    name = "pytorch"
+
+    def __init__(self) -> None:
+        super().__init__({name: getattr(torch, name) for name in DTYPES})
+        self.tensorly = self.forward_to_tensorly()
+        vars(self).update(_NATIVE)
+
+    def from_numpy(self, array: np.ndarray, like: Array = None) -> Array:
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        return tensor.to(torch.get_default_device() if like is None else like.device)
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        dtype = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
+        return np.asarray(x.detach().to("cpu", dtype, copy=True).numpy())
+
+    def indices(self, like: Array) -> Array:
+        return torch.arange(like.numel(), dtype=torch.int32, device=like.device).view(like.shape)
+
+    def zeros(self, shape: tuple[int, ...], like: Array) -> Array:
+        return like.new_zeros(shape)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x.to(self.dtypes[dtype])
+
+    # The operators, unlike torch's functions, take a Python number on either side.
+    def equal(self, a: Array, b: Array) -> Array:
+        return a == b
+
+    def greater(self, a: Array, b: Array) -> Array:
+        return a > b
+
+    def greater_equal(self, a: Array, b: Array) -> Array:
+        return a >= b
+
+    def concatenate(self, axis: int, *arrays: Array) -> Array:
+        return self.tensorly.concatenate(arrays, axis)
+
+    def pad(self, x: Array, axis: int, before: int, after: int) -> Array:
+        return functional.pad(x, (0, 0) * (x.ndim - 1 - axis) + (before, after))
+
+    def standardize(self, x: Array, eps: float) -> Array:
+        return functional.layer_norm(x, x.shape[-1:], eps=eps)
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        return x.index_select(axis, indices)
+
+    def scatter_add(self, x: Array, indices: Array, size: int) -> Array:
+        return x.new_zeros((size, *x.shape[1:])).index_add(0, indices, x)
+
+    def matmul(self, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
+        a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+        if a.ndim == 2 and b.ndim == 3:  # matmul would copy all of `b` to transpose it
+            return torch.bmm(a.expand(b.shape[0], -1, -1), b)
+        return self.tensorly.matmul(a, b)
+
+    def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
+        return _SparseProduct.apply(values, x, pattern, transposed)
+
+    def known(self, size: Any) -> int | None:
+        return None if torch.compiler.is_compiling() or not isinstance(size, int) else size
+
+    def compiled_key(self, like: Array) -> Array | None:
+        if not torch.compiler.is_compiling():
+            return None
+        return torch.randint(2**31 - 1, (), dtype=torch.int32, device=like.device)
+
+    def no_gradients(self) -> AbstractContextManager[Any]:
+        return torch.no_grad()
+
+    def value_and_grad(self, objective: Objective, parameters: Sequence[Array]) -> Gradients:
+        leaves = [p.detach().requires_grad_() for p in parameters]
+        with torch.enable_grad():
+            value, others = objective(leaves)
+        if value.requires_grad and leaves:
+            gradients = list(torch.autograd.grad(value, leaves, materialize_grads=True))
+        else:
+            gradients = [torch.zeros_like(p) for p in leaves]
+        return value.detach(), [x.detach() for x in others], gradients
+
+
+class _SparseProduct(torch.autograd.Function):
+    """A CSR product whose gradient is one too; torch's own sorts the entries at every step."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
+        ctx.save_for_backward(values, x if ctx.needs_input_grad[0] else None)
+        ctx.pattern, ctx.transposed = pattern, transposed
+        starts, columns, shape = pattern.row_starts, pattern.columns, pattern.shape
+        if transposed:
+            order = pattern.column_order
+            values, columns = values.index_select(0, order), pattern.rows.index_select(0, order)
+            starts, shape = pattern.column_starts, shape[::-1]
+        wide = torch.promote_types(x.dtype, torch.float32)  # no half-precision kernel on the CPU
+        with warnings.catch_warnings(), torch.autocast(x.device.type, enabled=False):
+            warnings.filterwarnings("ignore", "Sparse ")  # "... support is in beta state"
+            matrix = torch.sparse_csr_tensor(
+                starts, columns, values.to(wide), shape, device=x.device, check_invariants=False
+            )
+            return (matrix @ x.to(wide).contiguous()).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
+        (values, x), (g,) = ctx.saved_tensors, gradients
+        for_values = for_x = None
+        if ctx.needs_input_grad[0]:
+            a, b = (x, g) if ctx.transposed else (g, x)
+            for_values = BACKEND.edge_products(a, b, ctx.pattern)
+        if ctx.needs_input_grad[1]:
+            for_x = BACKEND.sparse_matmul(values, g, ctx.pattern, not ctx.transposed)
+        return for_values, for_x, None, None
+
+
+BACKEND = PyTorchBackend()

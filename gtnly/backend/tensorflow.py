@@ -1,0 +1,184 @@
+"""TensorFlow: its own kernels and its own differentiation.
+
+TensorLy's TensorFlow backend is not loaded from here. Loading it turns on NumPy's type
+promotion for the whole process, and its functions widen bfloat16 to float64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gtnly.backend.base import DTYPES, Array, Backend, Function, Gradients, Objective, Pattern
+
+_MAX_BROADCAST_RANK = 5
+
+
+def _broadcasting(function: Function, first: int = 0) -> Function:
+    """Let an element-wise function take Python numbers and tensors of any rank.
+
+    The arguments from `first` on share a dtype.
+    """
+
+    def call(*args: Any) -> Array:
+        dtype = next((x.dtype for x in args[first:] if tf.is_tensor(x)), None)
+        tensors = [x if tf.is_tensor(x) else tf.constant(x, dtype) for x in args]
+        rank = max(len(x.shape) for x in tensors)
+        if rank <= _MAX_BROADCAST_RANK:
+            return function(*tensors)
+        shapes = [(1,) * (rank - len(x.shape)) + _shape(x) for x in tensors]
+        shape = [
+            next((n for n in sizes if not _is_one(n)), 1) for sizes in zip(*shapes, strict=True)
+        ]
+        flat = [tf.reshape(_broadcast_to(x, shape), [-1]) for x in tensors]
+        return tf.reshape(function(*flat), shape)
+
+    return call
+
+
+def _is_one(size: Any) -> bool:
+    return isinstance(size, int) and size == 1
+
+
+def _shape(x: Array) -> tuple[Any, ...]:
+    static = x.shape.as_list()
+    return tuple(tf.shape(x)[i] if n is None else n for i, n in enumerate(static))
+
+
+def _around(x: Array, axis: int, function: Function) -> Array:
+    """Apply a function to `x` as (before, axis, after), since kernels limit the rank."""
+    shape = _shape(x)
+    before, after = shape[:axis], shape[axis + 1 :]
+    y = function(tf.reshape(x, [math.prod(before), shape[axis], math.prod(after)]))
+    return tf.reshape(y, [*before, _shape(y)[1], *after])
+
+
+def _broadcast_to(x: Array, shape: Sequence[Any]) -> Array:
+    if len(shape) <= _MAX_BROADCAST_RANK:
+        return tf.broadcast_to(x, shape)
+    x = tf.reshape(x, (1,) * (len(shape) - len(x.shape)) + _shape(x))
+    for axis, size in enumerate(shape):
+        if x.shape[axis] == 1 and not _is_one(size):
+            x = _around(x, axis, lambda y, size=size: tf.tile(y, [1, size, 1]))
+    return x
+
+
+_NATIVE = {
+    "add": _broadcasting(tf.add),
+    "subtract": _broadcasting(tf.subtract),
+    "multiply": _broadcasting(tf.multiply),
+    "divide": _broadcasting(tf.truediv),
+    "power": _broadcasting(tf.pow),
+    "equal": _broadcasting(tf.equal),
+    "greater": _broadcasting(tf.greater),
+    "greater_equal": _broadcasting(tf.greater_equal),
+    "bitwise_and": _broadcasting(tf.bitwise.bitwise_and),
+    "bitwise_xor": _broadcasting(tf.bitwise.bitwise_xor),
+    "right_shift": _broadcasting(tf.bitwise.right_shift),
+    "where": _broadcasting(tf.where, first=1),
+    "negative": tf.negative,
+    "abs": tf.abs,
+    "sign": tf.sign,
+    "exp": tf.exp,
+    "log": tf.math.log,
+    "sqrt": tf.sqrt,
+    "tanh": tf.tanh,
+    "sigmoid": tf.sigmoid,
+    "softplus": tf.math.softplus,
+    "erf": tf.math.erf,
+    "relu": tf.nn.relu,
+    "softmax": tf.nn.softmax,
+    "log_softmax": tf.nn.log_softmax,
+    "stop_gradient": tf.stop_gradient,
+    "argmax": tf.argmax,
+    "reshape": tf.reshape,
+    "transpose": tf.transpose,
+    "broadcast_to": _broadcast_to,
+    "shape": _shape,
+    "matmul": tf.matmul,
+    "sum": tf.reduce_sum,
+    "max": tf.reduce_max,
+}
+
+
+class TensorFlowBackend(Backend):
+    name = "tensorflow"
+
+    def __init__(self) -> None:
+        super().__init__({name: tf.as_dtype(name) for name in DTYPES})
+        vars(self).update(_NATIVE)
+
+    def from_numpy(self, array: np.ndarray, like: Array = None) -> Array:
+        return tf.constant(array)
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        return np.array(tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x)
+
+    def indices(self, like: Array) -> Array:
+        return tf.reshape(tf.range(tf.size(like)), _shape(like))
+
+    def zeros(self, shape: tuple[Any, ...], like: Array) -> Array:
+        return tf.zeros(shape, like.dtype)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return tf.cast(x, dtype)
+
+    def concatenate(self, axis: int, *arrays: Array) -> Array:
+        return tf.concat(arrays, axis)
+
+    def narrow(self, x: Array, axis: int, start: int, stop: int) -> Array:
+        if len(x.shape) > _MAX_BROADCAST_RANK:
+            return _around(x, axis, lambda y: y[:, start:stop])
+        return super().narrow(x, axis, start, stop)
+
+    def pad(self, x: Array, axis: int, before: int, after: int) -> Array:
+        return _around(x, axis, lambda y: tf.pad(y, [[0, 0], [before, after], [0, 0]]))
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        return tf.gather(x, indices, axis=axis)
+
+    def scatter_add(self, x: Array, indices: Array, size: int) -> Array:
+        return tf.math.unsorted_segment_sum(x, indices, size)
+
+    def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
+        entries = tf.cast(tf.stack([pattern.rows, pattern.columns], axis=1), tf.int64)
+        wide = tf.float64 if x.dtype == tf.float64 else tf.float32
+
+        def multiply(values: Array, x: Array, transposed: bool) -> Array:
+            matrix = tf.SparseTensor(entries, tf.cast(values, wide), pattern.shape)
+            product = tf.sparse.sparse_dense_matmul(matrix, tf.cast(x, wide), transposed)
+            return tf.cast(product, x.dtype)
+
+        @tf.custom_gradient  # TensorFlow's own holds two arrays of edges by features
+        def product(values: Array, x: Array) -> tuple[Array, Function]:
+            def gradient(g: Array) -> tuple[Array, Array]:
+                g = tf.convert_to_tensor(g)
+                a, b = (x, g) if transposed else (g, x)
+                return self.edge_products(a, b, pattern), multiply(values, g, not transposed)
+
+            return multiply(values, x, transposed), gradient
+
+        return product(tf.convert_to_tensor(values), tf.convert_to_tensor(x))
+
+    def known(self, size: Any) -> int | None:
+        return size if isinstance(size, int) else None
+
+    def compiled_key(self, like: Array) -> Array | None:
+        if tf.executing_eagerly():
+            return None
+        return tf.random.uniform((), maxval=2**31 - 1, dtype=tf.int32)
+
+    def value_and_grad(self, objective: Objective, parameters: Sequence[Array]) -> Gradients:
+        leaves = [tf.identity(p) for p in parameters]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(leaves)
+            value, others = objective(leaves)
+        gradients = tape.gradient(value, leaves, unconnected_gradients="zero")
+        return value, others, [tf.convert_to_tensor(g) for g in gradients]
+
+
+BACKEND = TensorFlowBackend()

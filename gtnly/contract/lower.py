@@ -1,0 +1,164 @@
+"""The ways to run one pairwise contraction as a matrix product, and what each costs.
+
+Costs are rough nanoseconds on a CPU. Only their ratios matter: they decide when it pays to copy
+an array into a better layout, or to make fewer and larger products.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from gtnly.contract.network import BATCH, Kernel, Labels
+
+CALL = 3000.0  # any call into the backend, with its reshapes
+MULTIPLY_ADD = 1 / 120
+TOUCH = 0.12  # reading or writing an element in a product
+STACKED = 30.0  # each matrix of a batched product
+COPY, COPY_RUN = 0.3, 1.2  # each element of a permuted copy, and each unbroken run of them
+
+
+class Sizes(dict[str, int]):
+    """The size of each label."""
+
+    def of(self, labels: Labels | Set[str]) -> int:
+        total = 1
+        for label in labels:
+            total *= self[label]
+        return total
+
+
+class Term(NamedTuple):
+    """An array, and the order in which its labels lie in memory."""
+
+    name: str
+    labels: Labels
+
+
+class Operand(NamedTuple):
+    """A term, seen with one axis for each group of labels."""
+
+    term: Term
+    groups: tuple[Labels, ...]
+    transposed: bool = False
+
+    @property
+    def order(self) -> Labels:
+        return sum(self.groups, ())
+
+
+class Product(NamedTuple):
+    """``result = left @ right``. Without `right`, the kernel named `kernel` acts on `left`."""
+
+    result: Term
+    left: Operand
+    right: Operand | None
+    cost: float
+    kernel: str = ""
+
+
+def copy_cost(labels: Labels, order: Labels, sizes: Sizes) -> float:
+    if labels == order:
+        return 0.0
+    run = 1
+    for old, new in zip(reversed(labels), reversed(order), strict=True):
+        if old != new:
+            break
+        run *= sizes[old]
+    # A short last axis makes every step of the copy a new run, and a slow one.
+    slow = 1 + 4 / sizes[order[-1]] if run == 1 else 1
+    return CALL + sizes.of(labels) * (COPY + COPY_RUN * slow / (run if run > 1 else 2))
+
+
+def matmul_cost(stack: int, m: int, k: int, n: int) -> float:
+    # Kernels work on tiles, so a short side costs about as much as a full tile.
+    tiled = max(m, 4) * (k + 2) * max(n, 12 if stack > 1 or m > 1 else 1)
+    return CALL + stack * (STACKED + tiled * MULTIPLY_ADD + (m * k + k * n + m * n) * TOUCH)
+
+
+def _matrix(term: Term, stack: Labels, rows: Labels, columns: Labels) -> Operand:
+    """See a term as matrices, through a transpose where that spares a copy or makes it cheaper."""
+    lead = (stack,) if stack else ()
+    if rows and columns and term.labels[-1] == rows[-1]:
+        return Operand(term, (*lead, columns, rows), transposed=True)
+    return Operand(term, (*lead, rows, columns))
+
+
+def _product(name: str, left: Operand, right: Operand, sizes: Sizes) -> Product:
+    rows, inner = left.groups[-2:][:: -1 if left.transposed else 1]
+    columns = right.groups[-2 if right.transposed else -1]
+    stack = right.groups[0] if len(right.groups) == 3 else ()
+    cost = matmul_cost(sizes.of(stack), sizes.of(rows), sizes.of(inner), sizes.of(columns))
+    cost += sum(copy_cost(x.term.labels, x.order, sizes) for x in (left, right))
+    return Product(Term(name, stack + rows + columns), left, right, cost)
+
+
+def _split(a: Term, b: Term, keep: Set[str]) -> tuple[Labels, Labels, Labels, Labels]:
+    """Sort labels into those both keep, those summed, those of `a` alone and those of `b` alone."""
+    shared = [label for label in a.labels if label in b.labels]
+    return (
+        tuple(label for label in shared if label in keep),
+        tuple(label for label in shared if label not in keep),
+        tuple(label for label in a.labels if label not in shared),
+        tuple(label for label in b.labels if label not in shared),
+    )
+
+
+def _sorted(labels: Labels, order: Labels, others_first: bool) -> Labels:
+    """Put labels in the given order, with those it lacks at one end."""
+    known = tuple(label for label in order if label in labels)
+    others = tuple(label for label in labels if label not in order)
+    return others + known if others_first else known + others
+
+
+def merge(name: str, a: Term, b: Term, keep: Set[str], sizes: Sizes, order: Labels) -> Product:
+    """Contract two cores. Sorting by `order` now makes a later copy of the result cheaper."""
+    both, summed, rows, columns = _split(a, b, keep)
+    left = _matrix(a, both, _sorted(rows, order, others_first=True), summed)
+    right = _matrix(b, both, summed, _sorted(columns, order, others_first=False))
+    return _product(name, left, right, sizes)
+
+
+def _free_orders(free: Labels, outputs: Labels) -> list[Labels]:
+    """Return orders worth copying the untouched labels into: as they are, final, batch last."""
+    batch_last = tuple(sorted(free, key=lambda label: label == BATCH))
+    return list(dict.fromkeys([free, _sorted(free, outputs, others_first=False), batch_last]))
+
+
+def applications(
+    x: Term, w: Term, keep: Set[str], sizes: Sizes, outputs: Labels
+) -> Iterator[Product]:
+    """Yield each sensible way to contract the running result `x` with a weight."""
+    both, summed, free, made = _split(x, w, keep)
+    orders = [made, _sorted(made, outputs, True), _sorted(made, outputs, False)]
+    for new in dict.fromkeys(orders):
+        for rest in _free_orders(free, outputs):
+            # One product, which leaves the new axes last or first. A transpose is free in it,
+            # so this can also rotate an axis from one end of `x` to the other.
+            yield _product(
+                "x", _matrix(x, both, rest, summed), _matrix(w, both, summed, new), sizes
+            )
+            yield _product(
+                "x", _matrix(w, both, new, summed), _matrix(x, both, summed, rest), sizes
+            )
+        if summed and not both:
+            # A product for each index in front, which leaves the new axes in place.
+            start = x.labels.index(summed[0])
+            if 0 < start < len(free):
+                stacked = Operand(x, (free[:start], summed, free[start:]))
+                product = _product("x", _matrix(w, (), new, summed), stacked, sizes)
+                # The weight's gradient is a matrix for each index too, before they are summed.
+                extra = sizes.of(free[:start]) * sizes.of(w.labels) * TOUCH
+                yield product._replace(cost=product.cost + extra)
+
+
+def kernel_applications(
+    x: Term, w: Term, kernel: Kernel, sizes: Sizes, outputs: Labels
+) -> Iterator[Product]:
+    """Yield each sensible way to lay out `x` for a kernel."""
+    _, summed, free, new = _split(x, w, frozenset())
+    direction = 1 if kernel.layout == "rows" else -1
+    for rest in _free_orders(free, outputs):
+        operand = Operand(x, (rest, summed)[::direction])
+        cost = CALL + kernel.cost * sizes.of(rest) + copy_cost(x.labels, operand.order, sizes)
+        yield Product(Term("x", sum((rest, new)[::direction], ())), operand, None, cost, w.name)

@@ -1,0 +1,193 @@
+"""Choose the order of a contraction, then the layout of each step.
+
+Orders are ranked by an estimate that ignores layout. The best few are laid out by a beam search,
+and the cheapest wins.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import pairwise, permutations
+from typing import NamedTuple, TypeAlias
+
+from gtnly import checks
+from gtnly.contract import lower
+from gtnly.contract.lower import Operand, Product, Sizes, Term
+from gtnly.contract.network import BATCH, Labels, Network
+from gtnly.contract.plan import Plan
+
+#: Rows assumed when the batch size is unknown.
+TYPICAL_ROWS = 128
+_ORDERS, _BEAM = 6, 8
+
+#: Cores that are merged with each other and then meet the input together.
+Group: TypeAlias = tuple[int, ...]
+
+
+class _Route(NamedTuple):
+    cost: float
+    term: Term
+    products: tuple[Product, ...]
+
+
+class _Search:
+    """The state of planning one network for one number of rows."""
+
+    def __init__(self, network: Network, rows: int) -> None:
+        self.network = network
+        self.sizes = Sizes({**network.sizes, BATCH: rows})
+        self.inputs = self._wide((BATCH, *network.inputs))
+        self.outputs = self._wide((BATCH, *network.outputs))
+        self.cores = [Term(core.name, self._wide(core.labels)) for core in network.cores]
+        self.merged = cache(self._merged)
+
+    def _wide(self, labels: Labels) -> Labels:
+        return tuple(label for label in labels if self.sizes[label] > 1)
+
+    def _needed_after(self, done: Iterable[int]) -> set[str]:
+        """Return the labels that the output or the other cores still need."""
+        others = set(range(len(self.cores))) - set(done)
+        return set(self.outputs).union(*(self.cores[i].labels for i in others))
+
+    def _merged(self, group: Group, tidy: bool) -> _Route:
+        """Merge neighbouring cores by halves; `tidy` gathers outputs and inputs on the way."""
+        if len(group) == 1:
+            return _Route(0.0, self.cores[group[0]], ())
+        half = len(group) // 2
+        a, b = self.merged(group[:half], tidy), self.merged(group[half:], tidy)
+        name = f"{self.cores[group[0]].name}:{group[-1] + 1}"
+        keep = self._needed_after(group) | set(self.inputs)
+        order = tuple(dict.fromkeys(self.outputs + self.inputs)) if tidy else ()
+        product = lower.merge(name, a.term, b.term, keep, self.sizes, order)
+        return _Route(
+            a.cost + b.cost + product.cost, product.result, (*a.products, *b.products, product)
+        )
+
+    def estimate(self, done: Sequence[int], group: Group) -> float:
+        """Estimate the cost of applying a group after the cores `done`."""
+        weight, size = self.merged(group, False), self.sizes.of
+        x = set(self.inputs).union(*(self.cores[i].labels for i in done)) & self._needed_after(done)
+        w = set(weight.term.labels)
+        if kernel := self.network.cores[group[0]].kernel:
+            return kernel.cost * size(x - w)
+        both = x & w & self._needed_after([*done, *group])
+        m, n = sorted([size(x - w), size(w - x)])
+        product = lower.matmul_cost(size(both), m, size(x & w - both), n)
+        return weight.cost + product + (len(group) > 1) * size(w) * lower.COPY
+
+    def groupings(self) -> Iterator[tuple[float, list[Group]]]:
+        """Yield the best way to cut a chain into each number of groups, from either end."""
+        n = len(self.cores)
+        for chain in (list(range(n)), list(range(n))[::-1]):
+            spans = [(i, j) for j in range(n + 1) for i in range(j)]
+            groups = {(i, j): tuple(sorted(chain[i:j])) for i, j in spans}
+            costs = {(i, j): self.estimate(chain[:i], groups[i, j]) for i, j in spans}
+            best: dict[int, tuple[float, tuple[int, ...]]] = {0: (0.0, (0,))}
+            for count in range(1, n + 1):
+                best = {
+                    j: min(
+                        (cost + costs[i, j], (*cuts, j))
+                        for i, (cost, cuts) in best.items()
+                        if i < j
+                    )
+                    for j in range(count, n + 1)
+                }
+                yield best[n][0], [groups[span] for span in pairwise(best[n][1])]
+
+    def orders(self) -> Iterator[tuple[float, list[Group]]]:
+        """Yield orders for cores on separate modes: all of them, or if many, a promising few."""
+        indices = range(len(self.cores))
+        candidates: Iterable[Sequence[int]] = permutations(indices)
+        if len(indices) > 4:
+            shapes = self.network.core_shapes
+            candidates = [  # shrink first and grow last; else from either end
+                sorted(way, key=lambda i: 1 / shapes[i][1] - 1 / shapes[i][0])
+                for way in (indices, indices[::-1])
+            ]
+        for order in candidates:
+            cost = sum(self.estimate(order[:k], (i,)) for k, i in enumerate(order))
+            yield cost, [(i,) for i in order]
+
+    def lay_out(self, groups: list[Group]) -> Plan:
+        """Find the cheapest layouts for applying the groups in this order."""
+        routes, done = [_Route(0.0, Term("x", self.inputs), ())], list[int]()
+        for group in groups:
+            done += group
+            best: dict[Labels, _Route] = {}
+            for route in routes:
+                for longer in self._extended(route, group, self._needed_after(done)):
+                    labels = longer.term.labels
+                    if labels not in best or longer.cost < best[labels].cost:
+                        best[labels] = longer
+            routes = heapq.nsmallest(_BEAM, best.values(), key=lambda route: route.cost)
+        route = min(
+            routes, key=lambda r: r.cost + lower.copy_cost(r.term.labels, self.outputs, self.sizes)
+        )
+        return self.finish(self._strategy(groups), route, (self.outputs,))
+
+    def _extended(self, route: _Route, group: Group, keep: set[str]) -> Iterator[_Route]:
+        kernel = self.network.cores[group[0]].kernel
+        for weight in dict.fromkeys(self.merged(group, tidy) for tidy in (False, True)):
+            x, w = route.term, weight.term
+            if kernel:
+                products = lower.kernel_applications(x, w, kernel, self.sizes, self.outputs)
+            else:
+                products = lower.applications(x, w, keep, self.sizes, self.outputs)
+            for product in products:
+                cost = route.cost + weight.cost + product.cost
+                yield _Route(cost, product.result, (*route.products, *weight.products, product))
+
+    def _strategy(self, groups: list[Group]) -> str:
+        if not self.network.chain:
+            return ", ".join(self.network.cores[i].labels[1] for (i,) in groups) or "nothing to do"
+        names = {2: "halves", len(self.cores): "sweep", 1: "rebuild"}
+        return names.get(len(groups), f"{len(groups)} groups")
+
+    def finish(self, strategy: str, route: _Route, groups: tuple[Labels, ...]) -> Plan:
+        names = [core.name for core in self.cores]
+        return Plan.build(strategy, names, route.products, Operand(route.term, groups), self.sizes)
+
+
+@lru_cache(maxsize=512)
+def plan_product(network: Network, rows: int, strategy: str | None = None) -> Plan:
+    """Plan applying a network to `rows` inputs. Unless `rows` is 1, the plan runs on any number.
+
+    `strategy` forces ``"sweep"``, ``"halves"`` or ``"rebuild"`` on a chain.
+    """
+    search, n = _Search(network, rows), len(network.cores)
+    ranked = sorted(search.groupings() if network.chain else search.orders())
+    if strategy is not None:
+        count = checks.choice(strategy, "strategy", {"sweep": n, "halves": min(n, 2), "rebuild": 1})
+        ranked = [(cost, groups) for cost, groups in ranked if len(groups) == count]
+    return min((search.lay_out(groups) for _, groups in ranked[:_ORDERS]), key=lambda p: p.cost)
+
+
+@lru_cache(maxsize=512)
+def plan_rebuild(network: Network) -> Plan:
+    """Plan multiplying a chain out into its (out, in) matrix."""
+    search = _Search(network, rows=1)
+    routes = [search.merged(tuple(range(len(network.cores))), tidy) for tidy in (False, True)]
+    plans = [search.finish("rebuild", route, (search.outputs, search.inputs)) for route in routes]
+    return min(plans, key=lambda plan: plan.cost)
+
+
+class Planner:
+    """Hands out a network's plan for each batch size.
+
+    The plan for an unknown size is made at once, so a compiler never has to trace the search.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.typical = plan_product(network, TYPICAL_ROWS)
+        self._plans: dict[int, Plan] = {}
+
+    def __call__(self, rows: int | None) -> Plan:
+        if not rows:
+            return self.typical
+        bucket = 1 << (rows - 1).bit_length()
+        if bucket not in self._plans:
+            self._plans[bucket] = plan_product(self.network, bucket)
+        return self._plans[bucket]

@@ -1,0 +1,110 @@
+"""Run a model on data without training it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gtnly import checks, ops, tree
+from gtnly.module import Module, require_module
+from gtnly.train.data import Arrays, Feeder, Inputs, Stream, call, dataset
+from gtnly.train.losses import Measure, Scorer
+
+
+@contextmanager
+def mode(model: Module, training: bool) -> Iterator[None]:
+    """Put a model in training or evaluation mode for a while."""
+    before = [(module, module.training) for module in model.modules().values()]
+    try:
+        model.train(training)
+        yield
+    finally:
+        for module, flag in before:
+            module.training = flag
+
+
+def predict(model: Module, x: Any, batch_size: int = 256) -> Any:
+    """Return a model's output as a NumPy array, computed in batches and without dropout.
+
+    Parameters
+    ----------
+    model : Module
+        On any backend.
+    x : array of shape (samples, ...)
+        For a model with several arguments, a tuple or a dict of such arrays.
+
+    Examples
+    --------
+    >>> gt.predict(gt.nn.Linear(gt.Dense(3, 2)), np.ones((1000, 3))).shape
+    (1000, 2)
+    """
+    require_module(model, "gt.predict")
+    feeder, batch_size = Feeder(model), checks.count(batch_size, "batch_size")
+    inputs = Inputs(feeder, x)
+    parts = []
+    with mode(model, training=False), feeder.backend.no_gradients():
+        for start in range(0, max(inputs.samples, 1), batch_size):
+            batch = [feeder.upload(x[start : start + batch_size]) for x in inputs.arrays]
+            output = call(model, inputs.keywords, batch)
+            parts.append([ops.to_numpy(y) for _, y in tree.leaves(output)])
+            if any(y.shape[:1] != tuple(batch[0].shape[:1]) for y in parts[-1]):
+                raise ValueError(
+                    f"gt.predict needs an output for each sample, but a batch of shape "
+                    f"{tuple(batch[0].shape)} gave {parts[-1][0].shape}."
+                )
+    joined = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return tree.map_leaves(lambda _: next(joined), output)
+
+
+def evaluate(
+    model: Module,
+    data: Any,
+    *,
+    loss: str | Measure = "mse",
+    metrics: Any = (),
+    batch_size: int = 256,
+) -> dict[str, float]:
+    """Return the loss and each metric, over the targets that are not NaN. See `fit`.
+
+    >>> model = gt.Dense.from_matrix([[1.0, 1.0]])
+    >>> gt.evaluate(model, (np.ones((2, 2)), np.array([[5.0], [np.nan]])), metrics="mae")
+    {'loss': 9.0, 'mae': 3.0}
+    """
+    require_module(model, "gt.evaluate")
+    feeder, scorer = Feeder(model), Scorer(model, loss, metrics)
+    source = dataset(feeder, data, checks.count(batch_size, "batch_size"), 1, "data")
+    source.check(checker(feeder, scorer))
+    return score(feeder, scorer, source)
+
+
+def score(feeder: Feeder, scorer: Scorer, data: Arrays | Stream) -> dict[str, float]:
+    scores, weights = [], []
+    with (
+        mode(feeder.model, training=False),
+        feeder.backend.no_gradients(),
+        np.errstate(all="ignore"),
+    ):
+        for run in data.runs(None):
+            for *inputs, targets in zip(*run.arrays, strict=True):
+                output = call(feeder.model, run.keywords, inputs)
+                scores.append(np.array([float(x) for x in scorer(output, targets, run.gaps)]))
+            weights += run.weights.tolist()
+    return scorer.summarise(scores, weights)
+
+
+def checker(feeder: Feeder, scorer: Scorer) -> Callable[[Arrays], None]:
+    """Return a function that refuses data whose targets do not suit the model and the loss."""
+    shapes: dict[tuple[tuple[int, ...], ...], tuple[int, ...]] = {}
+
+    def check(data: Arrays) -> None:
+        key = tuple(tuple(x.shape[1:]) for x in data.inputs.arrays)
+        if scorer.needs_output_shape and key not in shapes:
+            with mode(feeder.model, training=False), feeder.backend.no_gradients():
+                first = [feeder.upload(x[: data.batch_size]) for x in data.inputs.arrays]
+                shapes[key] = tuple(call(feeder.model, data.inputs.keywords, first).shape)
+        scorer.check_targets(data.targets, shapes.get(key, ()))
+
+    return check

@@ -1,0 +1,213 @@
+"""`fit`: the one training loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from os import PathLike
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gtnly import checks, random
+from gtnly.module import Module, require_module
+from gtnly.storage import folder
+from gtnly.train.data import Arrays, Feeder, Stream, dataset
+from gtnly.train.inference import checker, mode, score
+from gtnly.train.learner import DivergenceError, Learner
+from gtnly.train.losses import Measure, Scorer
+from gtnly.train.optimizers import Optimizer, optimizer_for
+from gtnly.train.record import History, Record
+from gtnly.train.schedules import Schedule, schedule_for
+from gtnly.train.stopping import EarlyStopping
+
+Callback: TypeAlias = Callable[[Any, History], Any]
+
+
+def fit(
+    model: Module,
+    data: Any,
+    *,
+    validation: Any = None,
+    loss: str | Measure = "mse",
+    metrics: Any = (),
+    epochs: int = 10,
+    batch_size: int = 32,
+    shuffle: bool = True,
+    optimizer: str | Optimizer = "adam",
+    lr: float | None = None,
+    schedule: str | Schedule = "constant",
+    clip: float | None = None,
+    patience: int | None = None,
+    monitor: str | None = None,
+    maximize: bool | None = None,
+    callbacks: Callback | Iterable[Callback] = (),
+    checkpoint: str | PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool | None = None,
+    compile: bool | None = None,
+) -> History:
+    """Train a model in place, on its own backend.
+
+    Parameters
+    ----------
+    model : Module
+    data, validation
+        A pair (inputs, targets) of arrays with samples along the first axis; an iterable of such
+        pairs; or a function that returns an iterable for each epoch. Inputs may be a tuple or a
+        dict of arrays. Targets that are NaN are left out.
+    loss : str or callable
+        ``"mse"``, ``"mae"``, ``"huber"``, ``"binary_cross_entropy"``, ``"cross_entropy"``, or a
+        function of (prediction, target) that returns a value for each target, or one number.
+    metrics : list or dict
+        Further scores: ``"rmse"``, ``"accuracy"``, or anything that `loss` may be.
+    epochs, batch_size : int
+    shuffle : bool
+        Whether arrays are taken in a new random order in each epoch.
+    optimizer : str or Optimizer
+        ``"adam"``, ``"adamw"``, ``"sgd"``, or an object from `gt.train`.
+    lr : float, optional
+        The learning rate, in place of the optimiser's own, which is 0.001 by default.
+    schedule : str or callable
+        ``"constant"``, ``"linear"``, ``"cosine"``, ``"one_cycle"``, or a function from the share
+        of training that is done to a factor on the learning rate.
+    clip : float, optional
+        The largest norm of all gradients together.
+    patience : int, optional
+        Stop after this many epochs without improvement, and end with the best epoch's weights.
+    monitor : str, optional
+        The score that must improve; by default ``"val_loss"``, or without validation ``"loss"``.
+    maximize : bool, optional
+        Whether a higher score is better. Needed only to monitor your own metric.
+    callbacks : callable or list
+        Each is called with (model, history) after an epoch. Returning True stops training.
+    checkpoint : str or path, optional
+        A folder to save the model and the state of training in, after each epoch.
+    resume : bool
+        Carry on from `checkpoint`, if it exists, exactly as the run would have gone.
+    progress : bool, optional
+        Whether to show a progress bar; by default, on a terminal.
+    compile : bool, optional
+        Whether to record the step once and repeat it. By default that is done unless your own
+        Python code might act differently from step to step.
+
+    Returns
+    -------
+    History
+        A dict with a list for each score, such as ``history["val_loss"]``.
+
+    Raises
+    ------
+    DivergenceError
+        If the loss turns NaN. Then, as after Ctrl-C, the model has its last good weights.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(256, 3))
+    >>> history = gt.fit(gt.nn.Linear(gt.Dense(3, 1)), (x, x.sum(axis=1)), lr=0.1)
+    >>> history["loss"][-1] < 0.01
+    True
+    """
+    require_module(model, "gt.fit")
+    epochs, batch_size = checks.count(epochs, "epochs"), checks.count(batch_size, "batch_size")
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+    if not all(map(callable, callbacks)):
+        raise TypeError("Each callback must be a function of (model, history).")
+    feeder, scorer, schedule = Feeder(model), Scorer(model, loss, metrics), schedule_for(schedule)
+    optimizer = optimizer_for(optimizer, lr)
+    clip = None if clip is None else checks.number(clip, "clip", "(0, inf)")
+    stopping = EarlyStopping(patience, monitor, maximize, scorer, validation is not None)
+
+    train = dataset(feeder, data, batch_size, epochs, "data")
+    train.check(checker(feeder, scorer))
+    if validation is not None:
+        validation = dataset(feeder, validation, batch_size, epochs, "validation")
+        validation.check(checker(feeder, scorer))
+        if isinstance(validation, Arrays) and not scorer.custom:
+            validation.enlarge_batches()
+
+    learner = Learner(feeder, scorer, optimizer, clip, compile)
+    settings = {"samples": train.samples, "batch_size": train.batch_size, "scores": stopping.names}
+    settings["optimizer"] = type(optimizer).__name__ + f" with {optimizer.slots} moments"
+    record = Record(int(random.generator().integers(2**63)), settings)
+    if checkpoint is None and resume:
+        raise ValueError("resume=True needs the folder to resume from, as checkpoint=.")
+    if checkpoint is not None and folder.holds_model(checkpoint):
+        if not resume:
+            raise ValueError(
+                f"{str(checkpoint)!r} already holds a model. Pass resume=True to carry on from "
+                "it, or choose another folder."
+            )
+        record.resume(checkpoint, learner)
+
+    from tqdm.auto import tqdm  # slow to import, and only needed here
+
+    history = record.history
+    hidden = None if progress is None else not progress
+    layout = "{l_bar}{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
+    with (
+        mode(model, training=True),
+        tqdm(total=epochs, initial=history.epochs, disable=hidden, bar_format=layout) as bar,
+    ):
+        while history.epochs < epochs and not stopping.is_due(history):
+            scores = _epoch(learner, train, record, epochs, schedule, shuffle, bar)
+            if validation is not None:
+                scores |= {
+                    f"val_{name}": x for name, x in score(feeder, scorer, validation).items()
+                }
+                if not math.isfinite(scores["val_loss"]):
+                    raise DivergenceError(
+                        "The validation loss is NaN or infinite, although the training loss is not. "
+                        "Do the validation inputs have gaps? The model keeps its weights."
+                    )
+            for name, value in scores.items():
+                history.setdefault(name, []).append(value)
+            bar.set_postfix(scores, refresh=False)
+            stopping.note(record, model)
+            stop = [callback(model, history) for callback in callbacks]
+            if callbacks:
+                learner.read_model()
+            if checkpoint is not None:
+                record.save(checkpoint, learner)
+            if any(isinstance(x, bool | np.bool_) and x for x in stop):
+                break
+    if record.best and patience is not None:
+        model.load_state(record.best)
+    return history
+
+
+def _epoch(
+    learner: Learner,
+    data: Arrays | Stream,
+    record: Record,
+    epochs: int,
+    schedule: Schedule,
+    shuffle: bool,
+    bar: Any,
+) -> dict[str, float]:
+    """Train for an epoch. However that ends, the model is left with the learner's weights."""
+    epoch = record.history.epochs
+    order, noise = np.random.default_rng([record.seed, epoch]).spawn(2)
+    scores: list[np.ndarray] = []
+    weights: list[float] = []
+    try:
+        for run in data.runs(order if shuffle else None, learner.state.vectors[0].shape[0]):
+            done = epoch + run.numbers / (data.batches or math.inf)
+            factors = [
+                checks.number(schedule(x / epochs), "The schedule's factor") for x in done.tolist()
+            ]
+            keys = noise.integers(2**31, size=len(done), dtype="int32")
+            scores += list(
+                learner.learn(run, learner.optimizer.lr * np.array(factors), keys, epoch)
+            )
+            weights += run.weights.tolist()
+            bar.update(max(0, done[-1] - bar.n))
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(
+            f"gt.fit stopped in epoch {epoch + 1}. The model keeps its last good weights."
+        )
+        raise
+    finally:
+        learner.write_model()
+    bar.update(epoch + 1 - bar.n)
+    return learner.scorer.summarise(scores, weights)

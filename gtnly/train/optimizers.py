@@ -1,0 +1,137 @@
+"""Optimisers. Each updates all of a model's parameters as one flat vector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gtnly import checks
+from gtnly.backend import Array, of
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """Settings only. `gt.fit` holds the state: the weights, then `slots` vectors of their size."""
+
+    lr: float = 1e-3
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        checks.number(self.lr, "lr")
+        checks.number(self.weight_decay, "weight_decay")
+
+    @property
+    def slots(self) -> int:
+        return 0
+
+    def scalars(self, steps: np.ndarray, rates: np.ndarray) -> list[np.ndarray]:
+        """Return, for these step numbers (from 1) and learning rates, what `update` needs."""
+        return [rates]
+
+    def update(self, state: Sequence[Array], gradient: Array, *scalars: Array) -> list[Array]:
+        """Return the state after one step, leaving the given arrays as they are."""
+        raise NotImplementedError
+
+    def _penalised(self, gradient: Array, weights: Array) -> Array:
+        return gradient + weights * float(self.weight_decay) if self.weight_decay else gradient
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(Optimizer):
+    """Stochastic gradient descent, with momentum and weight decay as in `torch.optim.SGD`.
+
+    >>> gt.train.SGD(0.1, momentum=0.9).slots
+    1
+    """
+
+    momentum: float = 0.0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.number(self.momentum, "momentum", "[0, 1)")
+
+    @property
+    def slots(self) -> int:
+        return int(self.momentum > 0)
+
+    def update(self, state: Sequence[Array], gradient: Array, *scalars: Array) -> list[Array]:
+        weights, (rate,), momentum = state[0], scalars, float(self.momentum)
+        gradient = self._penalised(gradient, weights)
+        if not momentum:
+            return [weights - gradient * rate]
+        velocity = state[1] * momentum + gradient
+        direction = velocity * momentum + gradient if self.nesterov else velocity
+        return [weights - direction * rate, velocity]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adam(Optimizer):
+    """Adam, as in `torch.optim.Adam`: weight decay is added to the gradient.
+
+    >>> gt.train.Adam(0.01, weight_decay=5e-4).betas
+    (0.9, 0.999)
+    """
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.number(self.eps, "eps", "(0, inf)")
+        for beta in self.betas:
+            checks.number(beta, "betas", "[0, 1)")
+
+    @property
+    def slots(self) -> int:
+        return 2
+
+    def scalars(self, steps: np.ndarray, rates: np.ndarray) -> list[np.ndarray]:
+        # The bias corrections are folded into the rate and eps, which spares two passes.
+        first, second = (1 - beta**steps for beta in self.betas)
+        return [rates * np.sqrt(second) / first, self.eps * np.sqrt(second)]
+
+    def update(self, state: Sequence[Array], gradient: Array, *scalars: Array) -> list[Array]:
+        return self._adapt(state, self._penalised(gradient, state[0]), *scalars)
+
+    def _adapt(
+        self, state: Sequence[Array], gradient: Array, rate: Array, eps: Array
+    ) -> list[Array]:
+        weights, mean, square = state
+        b = of(gradient)
+        mean = b.lerp(mean, gradient, 1 - float(self.betas[0]))
+        square = b.lerp(square, gradient * gradient, 1 - float(self.betas[1]))
+        return [weights - mean / (b.sqrt(square) + eps) * rate, mean, square]
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay, as in `torch.optim.AdamW`.
+
+    >>> gt.train.AdamW().weight_decay
+    0.01
+    """
+
+    weight_decay: float = 0.01
+
+    def scalars(self, steps: np.ndarray, rates: np.ndarray) -> list[np.ndarray]:
+        return [*super().scalars(steps, rates), 1 - rates * self.weight_decay]
+
+    def update(self, state: Sequence[Array], gradient: Array, *scalars: Array) -> list[Array]:
+        rate, eps, shrink = scalars
+        return self._adapt([state[0] * shrink, *state[1:]], gradient, rate, eps)
+
+
+def optimizer_for(optimizer: Any, lr: float | None) -> Optimizer:
+    if isinstance(optimizer, str):
+        optimizer = checks.choice(
+            optimizer, "optimizer", {"sgd": SGD, "adam": Adam, "adamw": AdamW}
+        )()
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"optimizer must be a name or an object such as gt.train.Adam(); got {optimizer!r}."
+        )
+    return optimizer if lr is None else replace(optimizer, lr=lr)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import tensorly as tl
 
 #: A NumPy or CuPy array, or a PyTorch or TensorFlow tensor.
@@ -112,6 +113,10 @@ class Backend:
     def value_and_grad(self, objective: Objective, parameters: Sequence[Array]) -> Gradients:
         """Return the objective's value, its further arrays, and a gradient for each parameter."""
         raise NotImplementedError
+
+    def host_buffer(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        """Return an empty NumPy array that `from_numpy` can take over without a copy."""
+        return np.empty(shape, dtype)
 
     def no_gradients(self) -> AbstractContextManager[Any]:
         """Return a scope in which nothing is kept for differentiation."""

@@ -108,7 +108,7 @@ class NumpyBackend(Backend):
 
 def _check_indices(indices: Array, size: int) -> None:
     """Refuse what NumPy and CuPy would wrap around, and a sparse kernel would not notice."""
-    if indices.size and not 0 <= indices.min() <= indices.max() < size:
+    if indices.size and indices.astype("uint64").max() >= size:
         raise IndexError(
             f"Indices must lie in [0, {size}); they run from {indices.min()} to {indices.max()}."
         )

@@ -16,6 +16,8 @@ import tensorflow as tf
 from gtnly.backend.base import DTYPES, Array, Backend, Function, Gradients, Objective, Pattern
 
 _MAX_BROADCAST_RANK = 5
+#: `tf.constant` copies slowly, so large arrays are shared instead. Kernels need them aligned.
+_LARGE_BYTES, _ALIGNMENT = 2**22, 64
 
 
 def _broadcasting(function: Function, first: int = 0) -> Function:
@@ -113,7 +115,19 @@ class TensorFlowBackend(Backend):
         vars(self).update(_NATIVE)
 
     def from_numpy(self, array: np.ndarray, like: Array = None) -> Array:
-        return tf.constant(array)
+        if array.nbytes < _LARGE_BYTES or not tf.executing_eagerly():
+            return tf.constant(array)
+        if array.ctypes.data % _ALIGNMENT or not (
+            array.flags.c_contiguous and array.flags.writeable
+        ):
+            array, source = self.host_buffer(array.shape, array.dtype.name), array
+            array[...] = source
+        return tf.identity(tf.experimental.dlpack.from_dlpack(array.__dlpack__()))
+
+    def host_buffer(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.empty(size + _ALIGNMENT, "uint8")
+        return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.array(tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from gtnly import checks, ops, tree
 from gtnly.module import Module, require_module
-from gtnly.train.data import Arrays, Feeder, Inputs, Stream, call, dataset
+from gtnly.train.data import Arrays, Check, Stream, dataset
+from gtnly.train.feeder import Feeder, count_samples
 from gtnly.train.losses import Measure, Scorer
 
 
@@ -43,12 +44,12 @@ def predict(model: Module, x: Any, batch_size: int = 256) -> Any:
     """
     require_module(model, "gt.predict")
     feeder, batch_size = Feeder(model), checks.count(batch_size, "batch_size")
-    inputs = Inputs(feeder, x)
+    keywords, inputs = feeder.inputs(x)
     parts = []
     with mode(model, training=False), feeder.backend.no_gradients():
-        for start in range(0, max(inputs.samples, 1), batch_size):
-            batch = [feeder.upload(x[start : start + batch_size]) for x in inputs.arrays]
-            output = call(model, inputs.keywords, batch)
+        for start in range(0, max(count_samples(inputs), 1), batch_size):
+            batch = [feeder.upload(x[start : start + batch_size]) for x in inputs]
+            output = feeder.call(keywords, batch)
             parts.append([ops.to_numpy(y) for _, y in tree.leaves(output)])
             if any(y.shape[:1] != tuple(batch[0].shape[:1]) for y in parts[-1]):
                 raise ValueError(
@@ -75,9 +76,8 @@ def evaluate(
     """
     require_module(model, "gt.evaluate")
     feeder, scorer = Feeder(model), Scorer(model, loss, metrics)
-    source = dataset(feeder, data, checks.count(batch_size, "batch_size"), 1, "data")
-    source.check(checker(feeder, scorer))
-    return score(feeder, scorer, source)
+    batch_size = checks.count(batch_size, "batch_size")
+    return score(feeder, scorer, dataset(feeder, data, batch_size, 1, checker(feeder, scorer)))
 
 
 def score(feeder: Feeder, scorer: Scorer, data: Arrays | Stream) -> dict[str, float]:
@@ -88,23 +88,24 @@ def score(feeder: Feeder, scorer: Scorer, data: Arrays | Stream) -> dict[str, fl
         np.errstate(all="ignore"),
     ):
         for run in data.runs(None):
-            for *inputs, targets in zip(*run.arrays, strict=True):
-                output = call(feeder.model, run.keywords, inputs)
+            for i in range(len(run.weights)):
+                *inputs, targets = run.batch(i, feeder)
+                output = feeder.call(run.keywords, inputs)
                 scores.append(np.array([float(x) for x in scorer(output, targets, run.gaps)]))
             weights += run.weights.tolist()
     return scorer.summarise(scores, weights)
 
 
-def checker(feeder: Feeder, scorer: Scorer) -> Callable[[Arrays], None]:
+def checker(feeder: Feeder, scorer: Scorer) -> Check:
     """Return a function that refuses data whose targets do not suit the model and the loss."""
     shapes: dict[tuple[tuple[int, ...], ...], tuple[int, ...]] = {}
 
     def check(data: Arrays) -> None:
-        key = tuple(tuple(x.shape[1:]) for x in data.inputs.arrays)
+        key = tuple(tuple(x.shape[1:]) for x in data.inputs)
         if scorer.needs_output_shape and key not in shapes:
             with mode(feeder.model, training=False), feeder.backend.no_gradients():
-                first = [feeder.upload(x[: data.batch_size]) for x in data.inputs.arrays]
-                shapes[key] = tuple(call(feeder.model, data.inputs.keywords, first).shape)
+                first = [feeder.upload(x[: data.batch_size]) for x in data.inputs]
+                shapes[key] = tuple(feeder.call(data.keywords, first).shape)
         scorer.check_targets(data.targets, shapes.get(key, ()))
 
     return check

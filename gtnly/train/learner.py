@@ -17,11 +17,12 @@ from gtnly.backend import Array
 from gtnly.gradients import Weights
 from gtnly.module import Module
 from gtnly.random import Noise
-from gtnly.train.data import Feeder, Run, call
+from gtnly.train.data import Run
+from gtnly.train.feeder import Feeder
 from gtnly.train.losses import Scorer
 from gtnly.train.optimizers import Optimizer
 from gtnly.train.purity import Fingerprint
-from gtnly.train.trainer import trainer_for
+from gtnly.train.trainer import Work, trainer_for
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -34,9 +35,20 @@ class State(NamedTuple):
     steps: int
 
 
+class _Leg(NamedTuple):
+    """A run of batches with all that is needed to train on it, or on its first few, again."""
+
+    start: State
+    run: Run
+    rates: np.ndarray
+    keys: np.ndarray
+
+
 class Learner:
-    """Trains a model's weights as one vector. No array is changed in place, so any state that
-    was reached can be returned to."""
+    """Trains a model's weights as one vector.
+
+    No array is changed in place, so a state that was reached can always be returned to.
+    """
 
     def __init__(
         self,
@@ -48,10 +60,10 @@ class Learner:
     ) -> None:
         self.model, self.feeder, self.scorer = feeder.model, feeder, scorer
         self.optimizer, self.clip, self.compile = optimizer, clip, compile
-        self.state = State((), 0)
+        self.trainer = trainer_for(feeder.backend)
         self._fingerprint: Fingerprint | None = None
         self._layout: list[tuple[str, tuple[int, ...]]] = []
-        self._last: tuple[State, Run, np.ndarray, np.ndarray] | None = None
+        self._previous: _Leg | None = None
         self.read_model()
 
     def read_model(self) -> None:
@@ -67,15 +79,14 @@ class Learner:
         ]
         flat = self._flattened(arrays)
         if layout != self._layout:  # other parameters: the optimiser starts afresh
-            self._layout, self._fingerprint, self._last = layout, None, None
+            self._layout, self._fingerprint, self._previous = layout, None, None
             self.state = State([flat, *[ops.zeros(flat.shape, flat)] * self.optimizer.slots], 0)
         else:  # half-precision weights that are unchanged keep their more exact value
-            rounded = self._flattened(self._split(self.state.vectors[0]))
-            flat = ops.where(ops.equal(flat, rounded), self.state.vectors[0], flat)
-            self.state = self.state._replace(vectors=[flat, *self.state.vectors[1:]])
+            exact, *moments = self.state.vectors
+            flat = ops.where(ops.equal(flat, self._flattened(self._split(exact))), exact, flat)
+            self.state = State([flat, *moments], self.state.steps)
         fingerprint = Fingerprint(self.model, self.scorer.custom)
-        # Arrays on TensorFlow never change in place. Elsewhere they may, and recording is cheap.
-        if fingerprint != self._fingerprint or self.feeder.backend.name != "tensorflow":
+        if fingerprint != self._fingerprint or self.trainer.mutable_arrays:
             self.trainer = trainer_for(self.feeder.backend)
         self._fingerprint = fingerprint
         self._compiles = fingerprint.pure if self.compile is None else self.compile
@@ -86,16 +97,43 @@ class Learner:
         pieces = self._split(self.state.vectors[0])
         self.weights.put([ops.reshape(ops.multiply(x[None], 1.0), tuple(x.shape)) for x in pieces])
 
-    def _flattened(self, arrays: Sequence[Array]) -> Array:
-        return ops.concatenate([ops.reshape(ops.cast(x, self.feeder.dtype), (-1,)) for x in arrays])
+    def learn(self, run: Run, rates: np.ndarray, keys: np.ndarray, epoch: int) -> np.ndarray:
+        """Take a step for each batch, and return their scores. The run is checked as a whole."""
+        leg = _Leg(self.state, run, rates, keys)
+        state, scores = self._advanced(leg, len(rates))
+        bad = np.flatnonzero(~np.isfinite(scores[:, 0]))
+        if not bad.size and _finite(state.vectors[0]):
+            self._previous, self.state = leg, state
+            return scores
 
-    def _split(self, flat: Array) -> list[Array]:
-        arrays = self.weights.arrays
-        ends = list(accumulate((math.prod(x.shape) for x in arrays), initial=0))
-        return [
-            ops.cast(ops.reshape(flat[ends[i] : ends[i + 1]], tuple(x.shape)), ops.dtype(x))
-            for i, x in enumerate(arrays)
-        ]
+        # Return to the last weights that had a finite loss, by taking the steps up to them again.
+        finite = int(bad[0]) if bad.size else len(scores)
+        culprit = min(finite, len(scores) - 1)
+        if not finite and self._previous:
+            leg, finite = self._previous, len(self._previous.rates)
+        state = self._advanced(leg, finite - 1)[0] if finite > 1 else leg.start
+        self.state = state if _finite(state.vectors[0]) else leg.start
+        inputs = [x for i in {max(0, culprit - 1), culprit} for x in run.batch(i, self.feeder)[:-1]]
+        advice = "Lower the learning rate, set clip, or scale the data."
+        if not all(_finite(x) for x in inputs if ops.is_floating(x)):
+            advice = "The inputs hold NaN or infinity: fill those gaps (only targets may be NaN)."
+        raise DivergenceError(
+            f"The {'loss' if bad.size else 'gradient'} became NaN or infinite in epoch {epoch + 1}, "
+            f"batch {run.numbers[culprit] + 1}. {advice} The model keeps its last good weights."
+        )
+
+    def _advanced(self, leg: _Leg, count: int) -> tuple[State, np.ndarray]:
+        """Return the state after a leg's first `count` steps, and their scores."""
+        start, run, upload = leg.start, leg.run, self.feeder.upload
+        scalars = self.optimizer.scalars(start.steps + 1 + np.arange(count), leg.rates[:count])
+        rows = None if run.rows is None else upload(run.rows[:count])
+        work = Work(run.sources, rows, [upload(x) for x in (leg.keys[:count], *scalars)])
+        variant = run.keywords, run.gaps, len(run.sources) - 1
+        capacity = run.capacity if self._compiles else 0
+        vectors, scores = self.trainer.run(
+            partial(self._step, *variant), variant, start.vectors, work, capacity
+        )
+        return State(vectors, start.steps + count), scores
 
     def _step(
         self, keywords: tuple[str, ...], gaps: bool, inputs: int, *arguments: Array
@@ -107,7 +145,7 @@ class Learner:
 
         def objective(arrays: list[Array]) -> tuple[Array, list[Array]]:
             with self.weights.swapped(arrays), _drawing(self._noisy, Noise(key)):
-                loss, *metrics = self.scorer(call(self.model, keywords, batch), targets, gaps)
+                loss, *metrics = self.scorer(self.feeder.call(keywords, batch), targets, gaps)
             return loss, metrics
 
         loss, metrics, gradients = differentiate(
@@ -122,55 +160,16 @@ class Learner:
             self._flattened([loss, *metrics]),
         ]
 
-    def _advanced(
-        self, state: State, run: Run, rates: np.ndarray, keys: np.ndarray
-    ) -> tuple[State, np.ndarray]:
-        count = len(run.weights)
-        if not count:
-            return state, np.empty((0, 1))
-        scalars = self.optimizer.scalars(state.steps + 1 + np.arange(count), rates[:count])
-        stacked = [*run.arrays, *map(self.feeder.upload, (keys[:count], *scalars))]
-        variant = run.keywords, run.gaps, len(run.arrays) - 1
-        capacity = run.capacity if self._compiles else 0
-        vectors, scores = self.trainer.run(
-            partial(self._step, *variant), variant, state.vectors, stacked, capacity
-        )
-        return State(vectors, state.steps + count), scores
+    def _flattened(self, arrays: Sequence[Array]) -> Array:
+        return ops.concatenate([ops.reshape(ops.cast(x, self.feeder.dtype), (-1,)) for x in arrays])
 
-    def learn(self, run: Run, rates: np.ndarray, keys: np.ndarray, epoch: int) -> np.ndarray:
-        """Take a step for each batch, and return their scores. A run is checked as a whole."""
-        state, scores = self._advanced(self.state, run, rates, keys)
-        bad = np.flatnonzero(~np.isfinite(scores[:, 0]))
-        if not bad.size and _finite(state.vectors[0]):
-            self._last, self.state = (self.state, run, rates, keys), state
-            return scores
-
-        # Go back to the last weights whose loss was finite, by taking the steps up to them again.
-        failed = int(bad[0]) if bad.size else len(scores)
-        start, again, *arguments = (
-            (self.state, run, rates, keys) if failed or not self._last else self._last
-        )
-        state, _ = self._advanced(
-            start,
-            again.head(max(0, (failed if again is run else len(again.weights)) - 1)),
-            *arguments,
-        )
-        self.state = state if _finite(state.vectors[0]) else start
-        culprit = min(failed, len(scores) - 1)
-        dirty = any(
-            ops.is_floating(x) and not _finite(x[max(0, culprit - 1) : culprit + 1])
-            for x in run.arrays[:-1]
-        )
-        raise DivergenceError(
-            f"The {'loss' if bad.size else 'gradient'} became NaN or infinite in epoch {epoch + 1}, "
-            f"batch {run.numbers[culprit] + 1}. "
-            + (
-                "The inputs hold NaN or infinity: fill those gaps (only targets may be NaN)."
-                if dirty
-                else "Lower the learning rate, set clip, or scale the data."
-            )
-            + " The model keeps its last good weights."
-        )
+    def _split(self, flat: Array) -> list[Array]:
+        arrays = self.weights.arrays
+        ends = list(accumulate((math.prod(x.shape) for x in arrays), initial=0))
+        return [
+            ops.cast(ops.reshape(flat[ends[i] : ends[i + 1]], tuple(x.shape)), ops.dtype(x))
+            for i, x in enumerate(arrays)
+        ]
 
 
 @contextmanager

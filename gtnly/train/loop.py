@@ -12,11 +12,13 @@ import numpy as np
 from gtnly import checks, random
 from gtnly.module import Module, require_module
 from gtnly.storage import folder
-from gtnly.train.data import Arrays, Feeder, Stream, dataset
+from gtnly.train.data import Arrays, Stream, dataset
+from gtnly.train.feeder import Feeder
 from gtnly.train.inference import checker, mode, score
 from gtnly.train.learner import DivergenceError, Learner
 from gtnly.train.losses import Measure, Scorer
 from gtnly.train.optimizers import Optimizer, optimizer_for
+from gtnly.train.preshift import Preshift
 from gtnly.train.record import History, Record
 from gtnly.train.schedules import Schedule, schedule_for
 from gtnly.train.stopping import EarlyStopping
@@ -118,11 +120,10 @@ def fit(
     clip = None if clip is None else checks.number(clip, "clip", "(0, inf)")
     stopping = EarlyStopping(patience, monitor, maximize, scorer, validation is not None)
 
-    train = dataset(feeder, data, batch_size, epochs, "data")
-    train.check(checker(feeder, scorer))
+    check = checker(feeder, scorer)
+    train = dataset(feeder, data, batch_size, epochs, check)
     if validation is not None:
-        validation = dataset(feeder, validation, batch_size, epochs, "validation")
-        validation.check(checker(feeder, scorer))
+        validation = dataset(feeder, validation, batch_size, epochs, check)
         if isinstance(validation, Arrays) and not scorer.custom:
             validation.enlarge_batches()
 
@@ -142,7 +143,7 @@ def fit(
 
     from tqdm.auto import tqdm  # slow to import, and only needed here
 
-    history = record.history
+    history, preshifted = record.history, Preshift(model, train)
     hidden = None if progress is None else not progress
     layout = "{l_bar}{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
     with (
@@ -150,7 +151,8 @@ def fit(
         tqdm(total=epochs, initial=history.epochs, disable=hidden, bar_format=layout) as bar,
     ):
         while history.epochs < epochs and not stopping.is_due(history):
-            scores = _epoch(learner, train, record, epochs, schedule, shuffle, bar)
+            with preshifted():
+                scores = _epoch(learner, train, record, epochs, schedule, shuffle, bar)
             if validation is not None:
                 scores |= {
                     f"val_{name}": x for name, x in score(feeder, scorer, validation).items()

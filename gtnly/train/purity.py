@@ -85,7 +85,8 @@ class Fingerprint:
 
     def _inspect(self, value: Any) -> None:
         if isinstance(value, Module):
-            self._visit({k: x for k, x in vars(value).items() if k not in ("training", "noise")})
+            skipped = ("training", "noise", "_planned", "_planner")  # set by fit, or derived
+            self._visit({k: x for k, x in vars(value).items() if k not in skipped})
             for kind in type(value).__mro__[:-1]:
                 if not is_builtin(kind):
                     self._visit(

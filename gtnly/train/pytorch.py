@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from gtnly.backend import Array
-from gtnly.train.trainer import Step, Steps, Trainer, repeated
+from gtnly.train.trainer import Step, Steps, Trainer, Work
 
 #: With more numbers than this in the weights and a batch, PyTorch's fused kernels gain more.
 _SMALL = 2**19
@@ -15,18 +15,16 @@ _SMALL = 2**19
 
 class PyTorchTrainer(Trainer):
     def compile(
-        self, step: Step, state: Sequence[Array], stacked: Sequence[Array], capacity: int
+        self, step: Step, state: Sequence[Array], example: Sequence[Array], capacity: int
     ) -> Steps:
-        if state[0].numel() + sum(x[0].numel() for x in stacked) > _SMALL:
-            return repeated(step)
+        if sum(x.numel() for x in (state[0], *example)) > _SMALL:
+            return self.repeated(step)
         with torch.no_grad():
-            replay = super().compile(step, state, stacked, capacity)
+            replay = super().compile(step, state, example, capacity)
 
-        def steps(
-            state: Sequence[Array], stacked: Sequence[Array]
-        ) -> tuple[Sequence[Array], Array]:
+        def steps(state: Sequence[Array], work: Work) -> tuple[Sequence[Array], Array]:
             with torch.inference_mode():
-                state, scores = replay(state, stacked)
+                state, scores = replay(state, work)
             return [x.clone() for x in state], scores  # autograd refuses inference tensors
 
         return steps

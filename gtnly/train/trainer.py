@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,60 +12,76 @@ from gtnly import ops
 from gtnly.autodiff import record
 from gtnly.backend import Array, Backend
 
-#: From the state and one batch's arguments, to the new state and then a vector of scores.
+#: From (*state, *batch, *scalars) to the new state and then a vector of scores.
 Step: TypeAlias = Callable[..., Sequence[Array]]
-#: From the state and arguments stacked over batches, to the last state and each batch's scores.
-Steps: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], tuple[Sequence[Array], Array]]
 
 #: A model that meets more batch shapes than this runs the later ones uncompiled.
 _MAX_COMPILED = 8
 
 
+class Work(NamedTuple):
+    """The arguments of several steps."""
+
+    sources: Sequence[Array]
+    #: Each step's rows of the sources; or None for one step, on all of them.
+    rows: Array | None
+    #: Vectors with an entry for each step.
+    scalars: Sequence[Array]
+
+    def arguments(self, backend: Backend, i: Array) -> list[Array]:
+        """Return the batch and the scalars of one step."""
+        batch = [x if self.rows is None else backend.take(x, self.rows[i], 0) for x in self.sources]
+        return [*batch, *(x[i] for x in self.scalars)]
+
+
+#: From a state and some work, to the last state and each step's scores.
+Steps: TypeAlias = Callable[[Sequence[Array], Work], tuple[Sequence[Array], Array]]
+
+
 class Trainer:
     """Repeats a step. Given leave to compile, it replays a recording of the step."""
+
+    #: Whether what was compiled may go stale, because the model's constants can change in place.
+    mutable_arrays = True
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._compiled: dict[Hashable, Steps] = {}
 
     def run(
-        self,
-        step: Step,
-        variant: Hashable,
-        state: Sequence[Array],
-        stacked: Sequence[Array],
-        capacity: int,
+        self, step: Step, variant: Hashable, state: Sequence[Array], work: Work, capacity: int
     ) -> tuple[Sequence[Array], np.ndarray]:
-        """Take a step for each batch. With a `capacity`, compile `step` for up to that many.
+        """Do the work. With a `capacity`, compile `step` for up to that many steps at a time.
 
         Steps that share a `variant` and shapes must do the same.
         """
-        key = variant, capacity, *((tuple(x.shape[1:]), x.dtype) for x in stacked)
+        key = variant, capacity, *((tuple(x.shape), x.dtype) for x in work.sources)
         with np.errstate(all="ignore"):  # the loop reports NaN and overflow, with their cause
             if capacity and key not in self._compiled and len(self._compiled) < _MAX_COMPILED:
                 try:
-                    self._compiled[key] = self.compile(step, state, stacked, capacity)
+                    self._compiled[key] = self.compile(
+                        step, state, work.arguments(self.backend, 0), capacity
+                    )
                 except Exception:
                     # The code needs real arrays. If it is at fault, running it will say so.
-                    self._compiled[key] = repeated(step)
-            state, scores = (self._compiled.get(key) or repeated(step))(state, stacked)
+                    self._compiled[key] = self.repeated(step)
+            state, scores = (self._compiled.get(key) or self.repeated(step))(state, work)
         return state, ops.to_numpy(scores)
 
     def compile(
-        self, step: Step, state: Sequence[Array], stacked: Sequence[Array], capacity: int
+        self, step: Step, state: Sequence[Array], example: Sequence[Array], capacity: int
     ) -> Steps:
-        return repeated(record(self.backend, step, [*state, *(x[0, ...] for x in stacked)]))
+        return self.repeated(record(self.backend, step, [*state, *example]))
 
+    def repeated(self, step: Step) -> Steps:
+        def steps(state: Sequence[Array], work: Work) -> tuple[Sequence[Array], Array]:
+            scores = []
+            for i in range(work.scalars[0].shape[0]):
+                *state, score = step(*state, *work.arguments(self.backend, i))
+                scores.append(score)
+            return state, ops.reshape(self.backend.concatenate(0, *scores), (len(scores), -1))
 
-def repeated(step: Step) -> Steps:
-    def steps(state: Sequence[Array], stacked: Sequence[Array]) -> tuple[Sequence[Array], Array]:
-        scores = []
-        for arguments in zip(*stacked, strict=True):
-            *state, score = step(*state, *arguments)
-            scores.append(score)
-        return state, ops.reshape(ops.concatenate(scores), (len(scores), -1))
-
-    return steps
+        return steps
 
 
 def trainer_for(backend: Backend) -> Trainer:

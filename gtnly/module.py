@@ -63,8 +63,11 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
+    def _undefined(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward().")
+
     #: Computes the module's output. Subclasses define it, with any arguments.
-    forward: Callable[..., Any]
+    forward: Callable[..., Any] = _undefined
 
     def __repr__(self) -> str:
         return summary(self)

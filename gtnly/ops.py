@@ -79,7 +79,8 @@ def cast(x: Array, dtype: str) -> Array:
     backend = of(x)
     if dtype not in backend.dtypes:
         raise ValueError(
-            f"The {backend.name} backend has no dtype {dtype!r}; it has {', '.join(backend.dtypes)}."
+            f"The {backend.name} backend has no dtype {dtype!r}; it has "
+            f"{', '.join(backend.dtypes)}."
         )
     return x if x.dtype == backend.dtypes[dtype] else backend.cast(x, dtype)
 
@@ -153,14 +154,18 @@ def where(condition: Array, a: Array, b: Array) -> Array:
     return of(condition, a, b).where(condition, _plain(a, b), _plain(b, a))
 
 
+def _or_nan(condition: Array, a: Array) -> Array:
+    return condition if isinstance(a, _NUMBERS) else condition | ~equal(a, a)
+
+
 def maximum(a: Array, b: Array) -> Array:
-    """Return the larger value. At a tie the gradient goes to `b`."""
-    return where(greater(b, a) | equal(a, b) | ~equal(b, b), b, a)
+    """Return the larger value, or NaN if either is. At a tie the gradient goes to `b`."""
+    return where(_or_nan(greater(a, b), a), a, b)
 
 
 def minimum(a: Array, b: Array) -> Array:
-    """Return the smaller value. At a tie the gradient goes to `b`."""
-    return -maximum(-a, -b)
+    """Return the smaller value, or NaN if either is. At a tie the gradient goes to `b`."""
+    return where(_or_nan(greater(b, a), a), a, b)
 
 
 def abs(x: Array) -> Array:

@@ -90,7 +90,7 @@ def _as_array(tape: Tape, x: Any, like: Node) -> Any:
 
 
 def _can_overwrite(x: Node, node: Node, readers: dict[int, list[Node | None]]) -> bool:
-    """Whether `x` fits the node's result, owns its memory, and has no view that could outlive it."""
+    """Whether `x` fits the node's result, owns its memory, and has no view that outlives it."""
     owners = (*_ELEMENTWISE, "matmul", "concatenate", "tanh_gradient")
     return (
         node.primitive in _ELEMENTWISE

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gtnly.backend.base import Array, Backend, Function, Pattern
+from gtnly.backend.base import Array, Backend, Pattern
 
 #: Primitives whose result is constant near almost every input.
 WITHOUT_GRADIENT = (
@@ -101,7 +101,7 @@ def _tanh_gradient(b: Backend, i: int, g: Array, y: Array, gradient: Array, tanh
     return b.multiply(b.multiply(g, -2.0), b.multiply(gradient, tanh))
 
 
-RULES: dict[str, Function] = {
+RULES: dict[str, Any] = {
     "add": lambda b, i, g, y, *_: g,
     "subtract": lambda b, i, g, y, *_: b.negative(g) if i else g,
     "multiply": lambda b, i, g, y, *factors: b.multiply(g, factors[1 - i]),

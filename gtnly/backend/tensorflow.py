@@ -130,7 +130,7 @@ class TensorFlowBackend(Backend):
         return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
     def to_numpy(self, x: Array) -> np.ndarray:
-        return np.array(tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x)
+        return np.asarray(tf.cast(x, tf.float32 if x.dtype == tf.bfloat16 else x.dtype)).copy()
 
     def indices(self, like: Array) -> Array:
         return tf.reshape(tf.range(tf.size(like)), _shape(like))

@@ -13,9 +13,12 @@ from gtnly.contract.network import BATCH, Kernel, Labels
 
 CALL = 3000.0  # any call into the backend, with its reshapes
 MULTIPLY_ADD = 1 / 120
+TILE = 12  # a product with fewer columns than this takes as long as one with this many
 TOUCH = 0.12  # reading or writing an element in a product
 STACKED = 30.0  # each matrix of a batched product
-COPY, COPY_RUN = 0.3, 1.2  # each element of a permuted copy, and each unbroken run of them
+COPY = 0.3  # each element of a permuted copy
+COPY_RUN = 1.2  # each unbroken run of elements in it
+COPY_STRIDED = 0.3  # each element, if there are no runs
 
 
 class Sizes(dict[str, int]):
@@ -65,14 +68,13 @@ def copy_cost(labels: Labels, order: Labels, sizes: Sizes) -> float:
         if old != new:
             break
         run *= sizes[old]
-    # A short last axis makes every step of the copy a new run, and a slow one.
-    slow = 1 + 4 / sizes[order[-1]] if run == 1 else 1
-    return CALL + sizes.of(labels) * (COPY + COPY_RUN * slow / (run if run > 1 else 2))
+    # Without runs the copy gathers along the new last axis, which is slower still if that is short.
+    scattered = COPY_RUN / run if run > 1 else COPY_STRIDED + COPY_RUN / sizes[order[-1]]
+    return CALL + sizes.of(labels) * (COPY + scattered)
 
 
 def matmul_cost(stack: int, m: int, k: int, n: int) -> float:
-    # Kernels work on tiles, so a short side costs about as much as a full tile.
-    tiled = max(m, 4) * (k + 2) * max(n, 12 if stack > 1 or m > 1 else 1)
+    tiled = max(m, 4) * (k + 2) * max(n, TILE if stack > 1 or m > 1 else 1)
     return CALL + stack * (STACKED + tiled * MULTIPLY_ADD + (m * k + k * n + m * n) * TOUCH)
 
 

@@ -62,7 +62,7 @@ class Network:
         cls, modes: Mapping[str, tuple[int, int] | int], kernels: Mapping[str, Kernel | None]
     ) -> Network:
         """Describe a Tucker product: each mode has a matrix's (out, in), or just its size."""
-        cores, outputs, sizes = [], [], {}
+        cores, outputs, sizes = list[Core](), [], {}
         for name, shape in modes.items():
             if isinstance(shape, int):
                 sizes[name] = shape

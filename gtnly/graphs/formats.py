@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterable, Sequence
-from numbers import Integral
+from collections.abc import Hashable, Iterable, Sequence, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,10 +69,7 @@ def adjacency(graph: Any, *, nodes: Nodes = None, directed: bool = False) -> csr
         graph = real_values(graph, "The adjacency matrix").astype("float64")
     if graph.ndim != 2 or graph.shape[0] != graph.shape[1] or not graph.shape[0]:
         raise ValueError(f"A graph is a square matrix or an edge list; got shape {graph.shape}.")
-    if (
-        nodes is not None
-        and (nodes if isinstance(nodes, Integral) else len(nodes)) != graph.shape[0]
-    ):  # type: ignore[arg-type]
+    if (len(nodes) if isinstance(nodes, Sized) else nodes) not in (None, graph.shape[0]):
         raise ValueError(f"The matrix has {graph.shape[0]} nodes, which does not match `nodes`.")
     matrix = csr_array(graph, copy=True)
     matrix.data = real_values(matrix.data, "The adjacency matrix").astype("float64")

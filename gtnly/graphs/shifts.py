@@ -60,7 +60,8 @@ def _weights(graph: Any, self_loops: bool, reading: dict[str, Any]) -> csr_array
     weights = adjacency(graph, **reading)
     if weights.nnz and weights.data.min() < 0:
         raise ValueError(
-            f"Normalising needs edge weights of at least 0; the smallest is {weights.data.min():g}. "
+            "Normalising needs edge weights of at least 0; the smallest is "
+            f"{weights.data.min():g}. "
             "gt.graphs.prune drops negative edges, and a layer takes a signed matrix as it is."
         )
     return csr_array(weights + eye_array(weights.shape[0])) if self_loops else weights

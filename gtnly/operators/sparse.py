@@ -41,7 +41,8 @@ class Sparse(Operator):
             matrix = real_values(matrix, "The matrix").astype("float64")
         if matrix.ndim != 2 or not 0 < min(matrix.shape) <= max(matrix.shape) <= MAX_INDEX:
             raise ValueError(
-                f"Expected a matrix with 1 to {MAX_INDEX:,} rows and columns; got shape {matrix.shape}."
+                f"Expected a matrix with 1 to {MAX_INDEX:,} rows and columns; got shape "
+                f"{matrix.shape}."
             )
         csr = scipy.sparse.csr_array(matrix, copy=True)
         csr.sum_duplicates()

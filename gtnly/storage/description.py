@@ -91,7 +91,8 @@ def rebuild(description: Any, arrays: dict[str, Array], like: Module | None) -> 
             if found.get(path) != expected.get(path):
                 raise FormatError(
                     f"`like` is another model: at {path or 'the top'!r} it has "
-                    f"{expected.get(path, 'nothing')}, but the saved one has {found.get(path, 'nothing')}."
+                    f"{expected.get(path, 'nothing')}, but the saved one has "
+                    f"{found.get(path, 'nothing')}."
                 )
     return model
 

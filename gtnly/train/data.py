@@ -37,6 +37,10 @@ class Run(NamedTuple):
     #: For the epoch's usual shape, which is worth compiling for, the most batches in a run.
     capacity: int
 
+    def part(self, chosen: slice) -> Run:
+        rows = None if self.rows is None else self.rows[chosen]
+        return self._replace(rows=rows, weights=self.weights[chosen], numbers=self.numbers[chosen])
+
     def batch(self, i: int, feeder: Feeder) -> list[Array]:
         return [x if self.rows is None else feeder.gather(x, self.rows[i]) for x in self.sources]
 
@@ -139,14 +143,18 @@ def dataset(
 ) -> Arrays | Stream:
     """Tell a pair of arrays from an iterable of batches."""
     if isinstance(data, tuple | list) and len(data) == 2 and not _is_batch(data[1]):
-        return Arrays(feeder, data[0], data[1], batch_size, check)
+        arrays = Arrays(feeder, data[0], data[1], batch_size, check)
+        if not arrays.present.any():
+            raise ValueError("There is nothing to score: every target is NaN.")
+        return arrays
     if (
         backend.find(data)
         or isinstance(data, str | Mapping)
         or not (isinstance(data, Iterable) or callable(data))
     ):
         raise TypeError(
-            f"Data must be a pair (inputs, targets) or an iterable of such pairs; got {type(data).__name__}."
+            "Data must be a pair (inputs, targets) or an iterable of such pairs; got "
+            f"{type(data).__name__}."
         )
     if isinstance(data, Iterator) and passes > 1:
         raise ValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -80,19 +81,18 @@ def evaluate(
     return score(feeder, scorer, dataset(feeder, data, batch_size, 1, checker(feeder, scorer)))
 
 
-def score(feeder: Feeder, scorer: Scorer, data: Arrays | Stream) -> dict[str, float]:
+def score(
+    feeder: Feeder, scorer: Scorer, data: Arrays | Stream, limit: int | None = None
+) -> dict[str, float]:
+    """Return the scores over the data, or over its first `limit` batches."""
     scores, weights = [], []
-    with (
-        mode(feeder.model, training=False),
-        feeder.backend.no_gradients(),
-        np.errstate(all="ignore"),
-    ):
-        for run in data.runs(None):
-            for i in range(len(run.weights)):
-                *inputs, targets = run.batch(i, feeder)
-                output = feeder.call(run.keywords, inputs)
-                scores.append(np.array([float(x) for x in scorer(output, targets, run.gaps)]))
-            weights += run.weights.tolist()
+    batches = ((run, i) for run in data.runs(None) for i in range(len(run.weights)))
+    with mode(feeder.model, False), feeder.backend.no_gradients(), np.errstate(all="ignore"):
+        for run, i in islice(batches, limit):
+            *inputs, targets = run.batch(i, feeder)
+            output = feeder.call(run.keywords, inputs)
+            scores.append(np.array([float(x) for x in scorer(output, targets, run.gaps)]))
+            weights.append(run.weights[i])
     return scorer.summarise(scores, weights)
 
 

@@ -98,9 +98,22 @@ class Learner:
         self.weights.put([ops.reshape(ops.multiply(x[None], 1.0), tuple(x.shape)) for x in pieces])
 
     def learn(self, run: Run, rates: np.ndarray, keys: np.ndarray, epoch: int) -> np.ndarray:
-        """Take a step for each batch, and return their scores. The run is checked as a whole."""
-        leg = _Leg(self.state, run, rates, keys)
-        state, scores = self._advanced(leg, len(rates))
+        """Take a step for each batch, and return their scores."""
+        if self._compiles:
+            return self._checked(_Leg(self.state, run, rates, keys), epoch)
+        # Python code may not do the same twice, so each of its steps is checked as it is taken.
+        singles = (slice(i, i + 1) for i in range(len(rates)))
+        return np.concatenate(
+            [
+                self._checked(_Leg(self.state, run.part(i), rates[i], keys[i]), epoch)
+                for i in singles
+            ]
+        )
+
+    def _checked(self, leg: _Leg, epoch: int) -> np.ndarray:
+        """Take a leg's steps, and keep their result if all is finite."""
+        run = leg.run
+        state, scores = self._advanced(leg, len(leg.rates))
         bad = np.flatnonzero(~np.isfinite(scores[:, 0]))
         if not bad.size and _finite(state.vectors[0]):
             self._previous, self.state = leg, state
@@ -118,7 +131,8 @@ class Learner:
         if not all(_finite(x) for x in inputs if ops.is_floating(x)):
             advice = "The inputs hold NaN or infinity: fill those gaps (only targets may be NaN)."
         raise DivergenceError(
-            f"The {'loss' if bad.size else 'gradient'} became NaN or infinite in epoch {epoch + 1}, "
+            f"The {'loss' if bad.size else 'gradient'} became NaN or infinite in epoch "
+            f"{epoch + 1}, "
             f"batch {run.numbers[culprit] + 1}. {advice} The model keeps its last good weights."
         )
 

@@ -124,12 +124,18 @@ def fit(
     train = dataset(feeder, data, batch_size, epochs, check)
     if validation is not None:
         validation = dataset(feeder, validation, batch_size, epochs, check)
-        if isinstance(validation, Arrays) and not scorer.custom:
-            validation.enlarge_batches()
+        if isinstance(validation, Arrays):
+            if not scorer.custom:
+                validation.enlarge_batches()
+            score(feeder, scorer, validation, limit=1)  # find a mistake before training, not after
 
     learner = Learner(feeder, scorer, optimizer, clip, compile)
-    settings = {"samples": train.samples, "batch_size": train.batch_size, "scores": stopping.names}
-    settings["optimizer"] = type(optimizer).__name__ + f" with {optimizer.slots} moments"
+    settings = {
+        "samples": train.samples,
+        "batch_size": train.batch_size,
+        "scores": stopping.names,
+        "optimizer": f"{type(optimizer).__name__} with {optimizer.slots} moments",
+    }
     record = Record(int(random.generator().integers(2**63)), settings)
     if checkpoint is None and resume:
         raise ValueError("resume=True needs the folder to resume from, as checkpoint=.")
@@ -159,7 +165,8 @@ def fit(
                 }
                 if not math.isfinite(scores["val_loss"]):
                     raise DivergenceError(
-                        "The validation loss is NaN or infinite, although the training loss is not. "
+                        "The validation loss is NaN or infinite, although the training loss is "
+                        "not. "
                         "Do the validation inputs have gaps? The model keeps its weights."
                     )
             for name, value in scores.items():

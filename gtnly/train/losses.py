@@ -119,6 +119,8 @@ class Scorer:
         """Return the loss and then each metric. `gaps` says whether any target is NaN."""
         if backend.find(prediction) and ops.dtype(prediction) not in ("float32", "float64"):
             prediction = ops.cast(prediction, "float32")
+        if backend.find(prediction) and tuple(prediction.shape) == (*target.shape, 1):
+            target = ops.reshape(target, prediction.shape)  # lest a function broadcast the two
         scores = [self._score(self.loss, prediction, target, gaps)]
         for metric in list(self.measures.values())[1:]:
             fixed = ops.stop_gradient(prediction) if backend.find(prediction) else prediction
@@ -171,7 +173,8 @@ class Scorer:
             raise ValueError("The targets hold infinity. Mark a missing target with NaN.")
         if self.loss is cross_entropy and output_shape[-1] < 2:
             raise ValueError(
-                "cross_entropy needs an output for each class. For one output, use binary_cross_entropy."
+                "cross_entropy needs an output for each class. For one output, use "
+                "binary_cross_entropy."
             )
         if self.loss is cross_entropy and target.shape[1:] != output_shape[1:]:
             if (
@@ -180,7 +183,8 @@ class Scorer:
                 or (values != np.round(values.astype("float64"))).any()
             ):
                 raise ValueError(
-                    f"The model has {output_shape[-1]} classes, so labels must be whole numbers from 0 to "
+                    f"The model has {output_shape[-1]} classes, so labels must be whole numbers "
+                    "from 0 to "
                     f"{output_shape[-1] - 1}, or NaN; they run from {low:g} to {high:g}."
                 )
         elif self.loss in _ON_LOGITS and not 0 <= low <= high <= 1:

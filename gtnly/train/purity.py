@@ -21,33 +21,16 @@ from gtnly.module import Module, is_array, is_builtin
 
 _PLAIN = (bool, int, float, str, bytes, type(None), type(...), slice, range, np.generic, np.dtype)
 _LIBRARIES = ("gtnly", "tensorly", "math", "numpy", "torch", "tensorflow")
-_BUILTINS = ("abs", "all", "any", "bool", "dict", "enumerate", "float", "int", "isinstance", "len")
-_BUILTINS += (
-    "list",
-    "max",
-    "min",
-    "range",
-    "reversed",
-    "sum",
-    "super",
-    "tuple",
-    "zip",
-    "ValueError",
-    "TypeError",
+_BUILTINS = (
+    *("abs", "all", "any", "bool", "dict", "enumerate", "float", "int", "isinstance", "len"),
+    *("list", "max", "min", "range", "reversed", "sum", "super", "tuple", "zip"),
+    *("TypeError", "ValueError"),
 )
 _WRITES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_")
 #: Parts of attribute names that give away randomness, a side effect or a way out to the host.
 _SUSPECT = (
-    "rand",
-    "dropout",
-    "bernoulli",
-    "normal",
-    "uniform",
-    "seed",
-    "print",
-    "assign",
-    "save",
-    "load",
+    *("rand", "dropout", "bernoulli", "normal", "uniform", "nomial", "poisson", "gumbel", "seed"),
+    *("print", "assign", "save", "load"),
 )
 
 

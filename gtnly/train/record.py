@@ -69,7 +69,8 @@ class Record:
         for name, value in self.settings.items():
             if settings.get(name) != value:
                 raise ValueError(
-                    f"The checkpoint was trained with {name} {settings.get(name)}, but this run has "
+                    f"The checkpoint was trained with {name} {settings.get(name)}, but this run "
+                    "has "
                     f"{value}. To train on with other settings, start from gt.load({str(path)!r})."
                 )
         with backend.using(learner.feeder.backend.name):

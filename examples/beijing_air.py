@@ -5,8 +5,10 @@ holds a PRSA_Data_*.csv file for each site, plain or xz-compressed. An optional 
 the columns station, latitude and longitude.
 """
 
+import contextlib
 import csv
 import lzma
+import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -18,6 +20,7 @@ import gtnly as gt
 TIME = ["year", "month", "day", "hour"]
 NUMBERS = ["pm2.5", "pm10", "so2", "no2", "co", "o3", "temp", "pres", "dewp", "rain", "wspm"]
 WINDS = "N NNE NE ENE E ESE SE SSE S SSW SW WSW W WNW NW NNW".split()  # noqa: SIM905
+MISSING = ("", "NA", "N/A", "NAN")
 WINDOW = 6
 MAX_HOURS = 24 * 366 * 50
 
@@ -68,12 +71,20 @@ def read_readings(folder):
     """Return the sites' names, and an array (hours, sites, variables) with NaN for gaps."""
     values = {}
     for file in sorted(folder.glob("PRSA_Data_*.csv*")):
+        first_site = None
         for site, wind, *fields in read_table(file, ["station", "wd", *TIME, *NUMBERS]):
-            numbers = [number(field, file) for field in fields]
-            key = datetime(*map(int, numbers[:4])), site.lower()
+            site, wind, numbers = site.lower(), wind.upper(), [number(x, file) for x in fields]
+            first_site = first_site or site
+            if any(map(math.isnan, numbers[:4])):
+                raise ValueError(f"{file} has a row without a full date and hour: {fields}.")
+            key = datetime(*map(int, numbers[:4])), site
+            if site != first_site:
+                raise ValueError(f"{file} names two stations, {first_site!r} and {site!r}.")
             if key in values:
                 raise ValueError(f"{file} has a second reading for {site} at {key[0]}.")
-            values[key] = [*numbers[4:], WINDS.index(wind.upper()) if wind.upper() in WINDS else -1]
+            if wind not in WINDS and wind not in MISSING:
+                raise ValueError(f"{file} has {wind!r} where a wind direction belongs.")
+            values[key] = [*numbers[4:], WINDS.index(wind) if wind in WINDS else -1]
     if not values:
         raise ValueError(f"{folder} has no readings in files named PRSA_Data_*.csv.")
     start, sites = min(values)[0], sorted({site for _, site in values})
@@ -93,26 +104,29 @@ def read_table(file, columns):
     """Yield these columns of each row below the header, whatever the separator."""
     opener = lzma.open if file.suffix == ".xz" else open
     with opener(file, "rt", encoding="utf-8-sig", newline="") as lines:
+        lacking = columns
         for line in lines:
             separator = max(",;\t|", key=line.count)
             header = [
                 name.strip().lower()
                 for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             ]
-            if set(columns) <= set(header):
+            lacking = min(lacking, [name for name in columns if name not in header], key=len)
+            if not lacking:
                 break
         else:
-            raise ValueError(f"{file} has no header with the columns {', '.join(columns)}.")
+            raise ValueError(f"{file} has no column for {', '.join(lacking)}.")
         positions = [header.index(name) for name in columns]
         for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
             if any(map(str.strip, row)):
                 if len(row) <= max(positions):
                     raise ValueError(f"{file} has a row with too few fields: {row}.")
-                yield [row[i].strip() for i in positions]
+                mark = "." if separator == "," else ","  # else a comma is a decimal comma
+                yield [row[i].strip().replace(mark, ".") for i in positions]
 
 
 def number(text, file):
-    try:
-        return np.nan if text.upper() in ("", "NA", "N/A") else float(text.replace(",", "."))
-    except ValueError:
-        raise ValueError(f"{file} has {text!r} where a number belongs.") from None
+    with contextlib.suppress(ValueError):
+        if not math.isinf(value := math.nan if text.upper() in MISSING else float(text)):
+            return value
+    raise ValueError(f"{file} has {text!r} where a number belongs.")

@@ -197,7 +197,8 @@ class Linear(_Affine):
 
     Examples
     --------
-    >>> gt.nn.Linear(gt.TT(576, 64, rank=4), activation="relu")(gt.ops.tensor(np.ones((5, 576)))).shape
+    >>> layer = gt.nn.Linear(gt.TT(576, 64, rank=4), activation="relu")
+    >>> layer(gt.ops.tensor(np.ones((5, 576)))).shape
     (5, 64)
     """
 

@@ -63,3 +63,17 @@ import sys, gtnly, tensorly
 print(tensorly.get_backend(), {"torch", "tensorflow", "cupy"} & set(sys.modules))
 """
     assert python("-c", code).strip() == "numpy set()"
+
+
+def test_keras_on_its_pytorch_backend(backends):
+    if not {"pytorch", "tensorflow"} <= set(backends):
+        pytest.skip("needs PyTorch, and the Keras that comes with TensorFlow")
+    code = """
+import os; os.environ["KERAS_BACKEND"] = "torch"
+import keras, numpy as np, gtnly as gt, gtnly.keras
+layer = gtnly.keras.wrap(gt.nn.Sequential(gt.nn.Dropout(0.01), gt.nn.Linear(gt.TT(9, 4, 2))))
+model = keras.Sequential([keras.Input((9,)), layer])
+model.compile(keras.optimizers.Adam(0.05), "mse")
+print(model.fit(np.ones((64, 9)), np.ones((64, 4)), epochs=30, verbose=0).history["loss"][-1])
+"""
+    assert float(python("-c", code)) < 0.05

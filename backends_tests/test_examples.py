@@ -2,16 +2,19 @@
 
 import doctest
 import importlib
+import json
 import pkgutil
 import re
 
 import numpy as np
 import pytest
+import tensorly as tl
 
 import gtnly as gt
 from helpers import ROOT, python
 
 AIR = ROOT.parent / "shared" / "data" / "beijing_air"
+CORA = AIR.with_name("cora")
 OF_FRAMEWORKS = ("cupy", "pytorch", "tensorflow", "torch", "keras")
 
 
@@ -34,6 +37,22 @@ def test_the_papers_model_on_real_data(backend):
     )
     assert baseline == pytest.approx(0.0651, abs=1e-4)
     assert ours < 0.2  # the mean scores about 1
+
+
+@pytest.mark.skipif(not CORA.exists(), reason="needs the Cora data")
+def test_cora():
+    output = python("examples/cora.py", "--data", CORA, "--backend", tl.get_backend(), "--seeds", 1)
+    assert json.loads(output.splitlines()[-1])["accuracy"] > 0.79
+
+
+@pytest.mark.only("pytorch", "tensorflow")
+def test_digits(backend):
+    host = {"pytorch": "torch", "tensorflow": "keras"}[backend]
+    result = json.loads(
+        python("examples/digits.py", "--hosts", host, "--seeds", 1).splitlines()[-1]
+    )[host]
+    assert result["tt_parameters"] <= result["dense_parameters"] / 10
+    assert result["tt_accuracy"] > 0.95
 
 
 def write_site(folder, text=lambda text: text, late=0):

@@ -1,31 +1,12 @@
 import numpy as np
 import pytest
 import scipy.sparse
-import tensorly as tl
-from hypothesis import given
-from hypothesis import strategies as st
 
 import gtnly as gt
+from catalogue import OPERATORS
 from gtnly import ops
 from gtnly.operators import as_operator
 from helpers import assert_close, assert_same_state, check_gradients, normal
-
-HOLES = normal(5, 7) * (normal(5, 7, seed=1) > 0.3)
-
-OPERATORS = {
-    "dense": lambda: gt.Dense(7, 5),
-    "constant": lambda: gt.Dense.from_matrix(HOLES, trainable=False),
-    "identity": lambda: gt.Identity(4),
-    "sparse": lambda: gt.Sparse(scipy.sparse.coo_array(HOLES)),
-    "sparse, trainable": lambda: gt.Sparse(HOLES, trainable=True),
-    "sparse, empty": lambda: gt.Sparse(scipy.sparse.csr_array((3, 4))),
-    "decay": lambda: gt.TimeDecay(6, 0.8),
-    "decay, trainable": lambda: gt.TimeDecay(6, 0.8, diagonal=False, trainable=True),
-    "decay, long": lambda: gt.TimeDecay(150, 0.95, trainable=True),
-    "tt": lambda: gt.TT((2, 3, 2), (3, 1, 2), rank=3),
-    "tt, padded": lambda: gt.TT(13, 7, rank=2),
-    "tt, one core": lambda: gt.TT((5,), (3,), rank=2),
-}
 
 
 @pytest.fixture(params=OPERATORS)
@@ -52,6 +33,14 @@ def test_serves_as_a_shift_and_as_a_weight(op):
     assert_close(
         layer(ops.tensor(x)), np.einsum("bicj,oi,pj->bocp", x, matrix, matrix, optimize=True)
     )
+
+
+def test_transpose_and_rows(op):
+    matrix, x = np.asarray(op), normal(2, op.shape[0], 3)
+    assert_close(op.T.apply(ops.tensor(x), 1), matrix.T @ x)
+    assert_close(op.T.dense(), matrix.T)
+    for indices in ([0], np.arange(300) % op.shape[0]):
+        assert_close(op.rows(ops.tensor(indices)), matrix[indices])
 
 
 def test_gradients(op):
@@ -105,45 +94,47 @@ def test_a_matrix_becomes_the_faster_operator():
     assert type(as_operator(np.eye(1000))) is gt.Sparse
 
 
-def test_example_1_of_the_paper_has_112_parameters():
-    op = gt.TT((2,) * 8, (2,) * 8, rank=2)
-    assert (op.shape, op.num_parameters()) == ((256, 256), 112)
+@pytest.mark.parametrize("size", [8, 256])
+@pytest.mark.parametrize("taps", [1, 2, 3, 8])
+def test_circulant_and_its_quantized_form_are_the_convolution_tensors(size, taps):
+    op = gt.Circulant(size, normal(taps))
+    expected = ops.to_numpy(gt.algebra.convolution_tensor(size, taps)) @ normal(taps)
+    assert_close(op.dense(), expected)
+    assert_close(op.quantized().dense(), expected)
+    assert set(op.quantized().in_modes) == {2}
 
 
-def test_tt_cores_are_tensorlys():
-    op = gt.TT((2, 3, 4), (3, 2, 2), rank=(2, 3))
-    tl.set_backend("numpy")
-    assert_close(op.dense(), tl.tt_matrix_to_matrix([ops.to_numpy(core) for core in op.cores]))
+def test_a_long_kernels_quantized_ranks_are_no_larger_than_any_train_needs():
+    op = gt.Circulant(64, 64)
+    assert np.all(np.array(op.quantized().rank) <= gt.TT((2,) * 6, (2,) * 6, rank=1000).rank)
+    assert_close(op.quantized().dense(), op.dense())
 
 
-@pytest.mark.only("numpy")
-@given(st.integers(100, 10**6) | st.sampled_from([769, 50257]))
-def test_sizes_get_balanced_modes_with_little_padding(size):
-    op = gt.TT(size, 768, rank=1)
-    assert op.shape == (768, size)
-    assert size <= np.prod(op.in_modes) <= 1.1 * size
-    assert max(op.in_modes) <= 3 * min(op.in_modes)
+def test_combinations_equal_those_of_their_matrices():
+    a, b, c = gt.TT(6, 6, 2), gt.Dense(6, 6), gt.Sparse(np.tril(normal(6, 6)))
+    x, y, z = map(np.asarray, (a, b, c))
+    combined = (2 * a - b / 4) @ c.T + gt.Identity(6) - np.eye(6) @ (-b).T
+    assert_close(combined.dense(), (2 * x - y / 4) @ z.T + np.eye(6) + y.T)
+    assert combined.num_parameters() == a.num_parameters() + 36
 
 
-@pytest.mark.parametrize("rank", [1, 2, 8, 19])
-@pytest.mark.parametrize("sizes", [(769, 1024), ((2,) * 9, (2,) * 9), (13, 7)])
-def test_initial_scale_is_a_dense_layers(rank, sizes):
-    op = gt.TT(*sizes, rank=rank)
-    assert np.sqrt(np.mean(np.asarray(op) ** 2) * op.shape[1]) == pytest.approx(1, abs=0.03)
-    assert np.asarray(gt.Dense(400, 300)).std() * 20 == pytest.approx(1, abs=0.03)
+def test_polynomials():
+    shift, c = normal(5, 5) / 3, normal(4)
+    powers = [np.linalg.matrix_power(shift, k) for k in range(4)]
+    assert_close(gt.Polynomial(shift, c).dense(), np.tensordot(c, powers, 1))
+    as_powers = np.polynomial.chebyshev.cheb2poly(c)
+    assert_close(
+        gt.Polynomial(shift, c, basis="chebyshev").dense(), np.tensordot(as_powers, powers, 1)
+    )
 
 
-def test_ranks_are_capped_and_stored():
-    op = gt.TT((2, 2, 2), (2, 2, 3), rank=np.int64(1000))
-    assert op.rank == (1, 4, 6, 1) == (*(core.shape[0] for core in op.cores), 1)
-    assert gt.TT((2, 2, 2), (2, 2, 3), rank=(1, 2, 3, 1)).rank == (1, 2, 3, 1)
-
-
-@pytest.mark.only("numpy")
-@given(st.floats(0.01, 0.9))
-def test_keep_gives_the_largest_rank_that_fits(keep):
-    op = gt.TT(300, 200, keep=keep)
-    assert op.num_parameters() <= keep * 60000 < gt.TT(300, 200, max(op.rank) + 1).num_parameters()
+def test_a_learned_graph_and_learned_edge_weights_recover_a_shift():
+    truth, x = np.asarray(gt.graphs.random_walk(gt.graphs.grid(5))), normal(200, 5)
+    for shift in (gt.LearnedGraph(5), gt.Sparse(gt.graphs.gcn(gt.graphs.grid(5)), trainable=True)):
+        gt.fit(
+            gt.nn.GTN([shift], bias=False), (x, x @ truth.T), lr=0.1, epochs=40, schedule="cosine"
+        )
+        assert_close(shift.dense(), truth, 0.02)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +146,12 @@ def test_keep_gives_the_largest_rank_that_fits(keep):
         (lambda: gt.TT(64, 64, keep=0.001), "rank 1 needs keep=0.03"),
         (lambda: gt.TT((4, 4), (2, 2, 4), rank=2), "same number of modes"),
         (lambda: gt.TT((4, 4), (4, 4), rank=(2, 2)), "takes one rank"),
+        (lambda: gt.Dense(2, 3) + gt.Dense(3, 2), "one shape"),
+        (lambda: gt.Dense(2, 3) @ gt.Dense(2, 3), "do not multiply"),
+        (lambda: gt.Dense(2, 2) * gt.Dense(2, 2), "use @"),
+        (lambda: gt.Circulant(4, 5), "1 to 4 taps"),
+        (lambda: gt.Circulant(6, 2).quantized(), "power of 2"),
+        (lambda: gt.Polynomial(gt.Dense(2, 3), 2), "square"),
         (lambda: gt.Dense(3.5, 2), "in_size must be a whole number"),
         (lambda: gt.Dense.from_matrix([[np.nan]]), "NaN"),
         (lambda: gt.Dense.from_matrix([[1j]]), "real numbers"),

@@ -88,6 +88,8 @@ CASES = {
         normal(3, 2, 5),
     ),
     "stack": (lambda *xs: ops.stack(xs, -1), lambda *xs: np.stack(xs, -1), X, Y),
+    "flip": (lambda x: ops.flip(x, 1), lambda x: x[:, ::-1], X),
+    "unstack": (lambda x: ops.stack(ops.unstack(x)[::-2]), lambda x: x[::-2], normal(11, 2)),
     "narrow": (lambda x: ops.narrow(x, 1, 1, 3), lambda x: x[:, 1:3], X),
     "pad": (lambda x: ops.pad(x, 1, 2, 1), lambda x: np.pad(x, [(0, 0), (2, 1), (0, 0)]), X),
     "take": (lambda x: ops.take(x, ops.tensor(INDICES), 1), lambda x: x.take(INDICES, 1), X),

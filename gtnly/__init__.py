@@ -1,9 +1,29 @@
 """Graph Tensor Networks and tensor decompositions for deep learning, on TensorLy's backends."""
 
-from gtnly import algebra, graphs, nn, ops, train
+from gtnly import algebra, graphs, nn, ops, plot, train
 from gtnly.gradients import value_and_grad
 from gtnly.module import Module, Parameter, convert
-from gtnly.operators import TT, Dense, Identity, Operator, Sparse, TimeDecay
+from gtnly.operators import (
+    CP,
+    TT,
+    Attention,
+    Blast,
+    Circulant,
+    Dense,
+    Identity,
+    Kronecker,
+    LearnedGraph,
+    LowRank,
+    Operator,
+    PerSample,
+    Polynomial,
+    Ring,
+    Scaled,
+    Sparse,
+    TimeDecay,
+    Tucker,
+)
+from gtnly.plot import draw
 from gtnly.random import seed
 from gtnly.storage import FormatError, load, save
 from gtnly.train import DivergenceError, evaluate, fit, predict
@@ -11,24 +31,38 @@ from gtnly.train import DivergenceError, evaluate, fit, predict
 __version__ = "0.1.0"
 
 __all__ = [
+    "CP",
     "TT",
+    "Attention",
+    "Blast",
+    "Circulant",
     "Dense",
     "DivergenceError",
     "FormatError",
     "Identity",
+    "Kronecker",
+    "LearnedGraph",
+    "LowRank",
     "Module",
     "Operator",
     "Parameter",
+    "PerSample",
+    "Polynomial",
+    "Ring",
+    "Scaled",
     "Sparse",
     "TimeDecay",
+    "Tucker",
     "algebra",
     "convert",
+    "draw",
     "evaluate",
     "fit",
     "graphs",
     "load",
     "nn",
     "ops",
+    "plot",
     "predict",
     "save",
     "seed",

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from types import CellType, FunctionType, MethodType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gtnly import backend, ops, tree
 from gtnly.backend import Array
+from gtnly.blueprint import Blueprint
 from gtnly.summary import summary
 
 
@@ -89,6 +88,14 @@ class Module:
     def gives_probabilities(self) -> bool:
         """Whether the output has been through a sigmoid or softmax, so is not logits."""
         return False
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """The names of the graphs and masks that `forward` takes, which `Sequential` passes on."""
+        return ()
+
+    def prepare(self) -> None:
+        """Make ahead of time the plans that `forward` needs, which a compiler could not trace."""
 
     # The tree
 
@@ -182,13 +189,7 @@ class Module:
 
     def map_arrays(self, function: Callable[[Array], Array]) -> Self:
         """Return a copy with a function applied to each array. What is shared stays shared."""
-        modules = list(self.modules().values())
-        new: dict[int, Any] = {id(x): function(x) for x in self.state().values()}
-        new.update({id(module): copy.copy(module) for module in modules})
-        for module in modules:
-            contents = tree.map_leaves(lambda x: _redirected(x, new), vars(module))
-            vars(new[id(module)]).update(contents)
-        result: Self = new[id(self)]
+        result: Self = Blueprint(self).build([function(x) for x in self.state().values()])
         return result
 
     def _checked(self, arrays: Mapping[str, Any]) -> dict[str, Array]:
@@ -203,24 +204,6 @@ class Module:
             if shape != expected:
                 raise ValueError(f"{path!r} has shape {expected}, but got an array of {shape}.")
         return state
-
-
-def _redirected(value: Any, new: dict[int, Any]) -> Any:
-    """Return a value's replacement. A method or closure over a module follows it to the copy."""
-    if isinstance(value, MethodType) and id(value.__self__) in new:
-        return MethodType(value.__func__, new[id(value.__self__)])
-    if isinstance(value, FunctionType) and value.__closure__:
-        cells = tuple(
-            CellType(new[id(c.cell_contents)]) if id(c.cell_contents) in new else c
-            for c in value.__closure__
-        )
-        if any(a is not b for a, b in zip(cells, value.__closure__, strict=True)):
-            function = FunctionType(
-                value.__code__, value.__globals__, None, value.__defaults__, cells
-            )
-            function.__kwdefaults__ = value.__kwdefaults__
-            return function
-    return new.get(id(value), value)
 
 
 def is_array(value: Any) -> bool:

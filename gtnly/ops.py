@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gtnly import checks
-from gtnly.backend import FLOATS, Array, Pattern, current, find, of
+from gtnly.backend import FLOATS, Array, Pattern, current, find, layers, of
 
 Axes: TypeAlias = int | Sequence[int] | None
 _NUMBERS = (int, float, np.generic)
@@ -313,6 +313,16 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     return concatenate([reshape(x, (*shape(x)[:axis], 1, *shape(x)[axis:])) for x in arrays], axis)
 
 
+def unstack(x: Array) -> list[Array]:
+    """Return the slices along the first axis, whose size must be known."""
+    return of(x).unstack(x)
+
+
+def flip(x: Array, axis: int) -> Array:
+    """Reverse one axis."""
+    return of(x).flip(x, checks.axis(axis, len(x.shape)))
+
+
 def narrow(x: Array, axis: int, start: int, stop: int) -> Array:
     """Keep the slice ``start:stop`` of one axis."""
     return of(x).narrow(x, checks.axis(axis, len(x.shape)), start, stop)
@@ -355,3 +365,35 @@ def matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = Fa
 def sparse_matmul(values: Array, pattern: Pattern, x: Array, transpose: bool = False) -> Array:
     """Multiply the matrix `x` by a sparse matrix, or its transpose, from the left."""
     return of(values, x).sparse_matmul(values, x, pattern, transpose)
+
+
+def convolve(
+    x: Array,
+    kernel: Array,
+    stride: Sequence[int] | None = None,
+    padding: Sequence[tuple[int, int]] | None = None,
+    dilation: Sequence[int] | None = None,
+    groups: int = 1,
+) -> Array:
+    """Slide a kernel (out, in / groups, *taps) over x (samples, *space, in), as networks do.
+
+    There are one to three spatial axes. `padding` has the zeros before and after each.
+    """
+    ones = (1,) * (len(x.shape) - 2)
+    zeros = tuple(padding or [(0, 0)] * len(ones))
+    window = layers.Window(tuple(stride or ones), zeros, tuple(dilation or ones), groups)
+    return of(x, kernel).convolve(x, kernel, window)
+
+
+def attention_weights(q: Array, k: Array, mask: Array = None, causal: bool = False) -> Array:
+    """Return ``softmax(q @ k.T / sqrt(d))`` for arrays of shape (samples, heads, steps, d).
+
+    A query sees only the keys where `mask` is true and, if `causal`, no later than itself. One
+    that sees none gets zeros.
+    """
+    return layers.attention_weights(of(q, k, False if mask is None else mask), q, k, mask, causal)
+
+
+def attention(q: Array, k: Array, v: Array, mask: Array = None, causal: bool = False) -> Array:
+    """Return ``attention_weights(q, k, mask, causal) @ v``."""
+    return of(q, k, v, False if mask is None else mask).attention(q, k, v, mask, causal)

@@ -14,7 +14,7 @@ from gtnly.backend.base import Array, Backend, Pattern
 
 #: Primitives whose result is constant near almost every input.
 WITHOUT_GRADIENT = (
-    *("sign", "equal", "greater", "greater_equal", "argmax", "stop_gradient"),
+    *("sign", "equal", "greater", "greater_equal", "argmax", "floor_divide", "stop_gradient"),
     *("bitwise_and", "bitwise_xor", "right_shift"),
 )
 
@@ -125,6 +125,7 @@ RULES: dict[str, Any] = {
     "max": _max,
     "reshape": lambda b, i, g, y, x, shape: b.reshape(g, tuple(x.shape)),
     "transpose": _transpose,
+    "flip": lambda b, i, g, y, x, axis: b.flip(g, axis),
     "broadcast_to": lambda b, i, g, y, x, shape: g,
     "concatenate": _concatenate,
     "index": lambda b, i, g, y, x, key: b.embed(g, key, tuple(x.shape)),

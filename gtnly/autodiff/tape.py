@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
-from gtnly.autodiff.node import Node
+from gtnly.autodiff.node import Node, NotReplayableError
 from gtnly.autodiff.rules import RULES, WITHOUT_GRADIENT
 from gtnly.backend.base import FLOATS, Array, Backend, Gradients, Objective
 
@@ -36,6 +36,9 @@ class Tape(Backend):
         self.floats = {inner.dtypes.get(name) for name in FLOATS}
         for name in (*RULES, *WITHOUT_GRADIENT):
             setattr(self, name, partial(self._note, name))
+        for name in ("convolve", "attention"):  # the backend's kernel beats replaying its parts
+            if getattr(type(inner), name) is not getattr(Backend, name):
+                setattr(self, name, _refuse)
 
     def _note(self, primitive: str, *args: Any) -> Array:
         values, traced, varies = list(args), False, False
@@ -58,6 +61,9 @@ class Tape(Backend):
 
     def zeros(self, shape: tuple[int, ...], like: Array) -> Array:
         return self.inner.zeros(shape, value_of(like))
+
+    def fuses_recurrence(self, x: Array) -> bool:
+        return self.inner.fuses_recurrence(value_of(x)) and _refuse()
 
     def at(self, a: Array, b: Array) -> Array:
         """Return ``a @ b``, where either may be a vector."""
@@ -108,6 +114,10 @@ class Tape(Backend):
             totals[leaf.serial] if leaf.serial in totals else self.zeros(leaf.shape, leaf)
             for leaf in leaves
         ]
+
+
+def _refuse(*args: Any) -> NoReturn:
+    raise NotReplayableError("The backend has its own kernel for this, which the tape cannot see.")
 
 
 def _fitted(b: Backend, gradient: Array, x: Array) -> Array:

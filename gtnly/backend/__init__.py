@@ -94,6 +94,8 @@ def of(*values: Any) -> Backend:
             continue
         if isinstance(value, int | float | np.generic):
             continue
+        if backend is None and type(value).__name__ == "SymInt":  # a size that torch holds open
+            continue
         if backend is None:
             raise TypeError(
                 f"Expected an array, got {type(value).__name__}. gt.ops.tensor(data) makes one."

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorly as tl
 
+from gtnly.backend import layers
+from gtnly.backend.layers import Window
+
 #: A NumPy or CuPy array, or a PyTorch or TensorFlow tensor.
 Array: TypeAlias = Any
 Function: TypeAlias = Callable[..., Array]
@@ -60,6 +63,7 @@ class Backend:
     subtract: Function
     multiply: Function
     divide: Function
+    floor_divide: Function
     power: Function
     negative: Function
     abs: Function
@@ -90,6 +94,7 @@ class Backend:
     # Rearranging; concatenate(axis, *arrays)
     reshape: Function
     transpose: Function
+    flip: Function
     broadcast_to: Function
     concatenate: Function
     take: Function
@@ -117,6 +122,10 @@ class Backend:
     def host_buffer(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
         """Return an empty NumPy array that `from_numpy` can take over without a copy."""
         return np.empty(shape, dtype)
+
+    def as_written(self, function: Function) -> Function:
+        """Keep the framework from rewriting a function's source when it traces it."""
+        return function
 
     def no_gradients(self) -> AbstractContextManager[Any]:
         """Return a scope in which nothing is kept for differentiation."""
@@ -153,6 +162,29 @@ class Backend:
         shape[axis] += before + after
         return self.embed(x, key, tuple(shape))
 
+    def unstack(self, x: Array) -> list[Array]:
+        # By halves: the gradient of each slice is as large as the array it was cut from.
+        count = x.shape[0]
+        if count <= 4:
+            return [self.index(x, i) for i in range(count)]
+        halves = self.narrow(x, 0, 0, count // 2), self.narrow(x, 0, count // 2, count)
+        return self.unstack(halves[0]) + self.unstack(halves[1])
+
+    def convolve(self, x: Array, kernel: Array, window: Window) -> Array:
+        return layers.convolve(self, x, kernel, window)
+
+    def attention(self, q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
+        return self.matmul(layers.attention_weights(self, q, k, mask, causal), v, False, False)
+
+    def recurrence(
+        self, cell: str, x: Array, state: Sequence[Array], weights: Sequence[Array]
+    ) -> Any:
+        """Run a dense RNN, GRU or LSTM as one kernel. Only for backends with `fuses_recurrence`."""
+        raise NotImplementedError
+
+    def fuses_recurrence(self, x: Array) -> bool:
+        return False
+
     def gelu(self, x: Array) -> Array:
         erf = self.erf(self.multiply(x, math.sqrt(0.5)))
         return self.multiply(self.multiply(x, 0.5), self.add(erf, 1.0))
@@ -182,7 +214,7 @@ class Backend:
 
     def edge_products(self, a: Array, b: Array, pattern: Pattern) -> Array:
         """Return ``a @ b.T`` at the pattern's entries, in blocks so that memory stays small."""
-        block = max(1, 2**18 // max(1, a.shape[1] or 1))
+        block = max(2**18 // (a.shape[1] or 1), pattern.rows.shape[0] // 64) + 1
         parts = []
         for start in range(0, max(1, pattern.rows.shape[0]), block):
             left = self.take(a, pattern.rows[start : start + block], 0)

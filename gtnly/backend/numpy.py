@@ -12,9 +12,9 @@ import scipy.special
 from gtnly.backend.base import DTYPES, Array, Backend, Pattern
 
 _SAME_NAME = (
-    *("add", "subtract", "multiply", "divide", "power", "negative", "sign"),
+    *("add", "subtract", "multiply", "divide", "floor_divide", "power", "negative", "sign"),
     *("equal", "greater", "greater_equal", "bitwise_and", "bitwise_xor", "right_shift"),
-    *("broadcast_to", "argmax"),
+    *("broadcast_to", "flip", "argmax"),
 )
 
 

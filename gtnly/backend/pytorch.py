@@ -11,13 +11,16 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from gtnly.backend import layers
 from gtnly.backend.base import DTYPES, Array, Backend, Gradients, Objective, Pattern
+from gtnly.backend.layers import Window
 
 _NATIVE = {
     "add": torch.add,
     "subtract": torch.sub,
     "multiply": torch.mul,
     "divide": torch.div,
+    "floor_divide": torch.floor_divide,
     "power": torch.pow,
     "negative": torch.neg,
     "sign": torch.sign,
@@ -89,7 +92,57 @@ class PyTorchBackend(Backend):
         return x.index_select(axis, indices)
 
     def scatter_add(self, x: Array, indices: Array, size: int) -> Array:
-        return x.new_zeros((size, *x.shape[1:])).index_add(0, indices, x)
+        places = indices.long().view(-1, *[1] * (x.ndim - 1)).expand_as(x)
+        return x.new_zeros((size, *x.shape[1:])).scatter_add(0, places, x)
+
+    def flip(self, x: Array, axis: int) -> Array:
+        return x.flip(axis)
+
+    def unstack(self, x: Array) -> list[Array]:
+        return list(x.unbind())
+
+    def convolve(self, x: Array, kernel: Array, window: Window) -> Array:
+        padding = tuple(before for before, _ in window.padding)
+        if any(before != after for before, after in window.padding):
+            x, padding = layers.zero_padded(self, x, window), (0,) * len(padding)
+        convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[x.ndim - 3]
+        y = convolve(
+            x.movedim(-1, 1), kernel, None, window.stride, padding, window.dilation, window.groups
+        )
+        return y.movedim(1, -1)
+
+    def attention(self, q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
+        if mask is None:
+            return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+        allowed = layers.visible(self, q, k, mask, causal)
+        blind = ~allowed.any(-1, keepdim=True)  # not every kernel gives such a query zeros
+        return functional.scaled_dot_product_attention(q, k, v, allowed | blind).masked_fill(
+            blind, 0
+        )
+
+    def fuses_recurrence(self, x: Array) -> bool:
+        return (
+            not torch.compiler.is_compiling()
+            and not torch.is_autocast_enabled(x.device.type)
+            and x.numel() > 0
+        )
+
+    def recurrence(
+        self, cell: str, x: Array, state: Sequence[Array], weights: Sequence[Array]
+    ) -> Any:
+        kernel = {
+            "tanh": torch.rnn_tanh,
+            "relu": torch.rnn_relu,
+            "gru": torch.gru,
+            "lstm": torch.lstm,
+        }[cell]
+        start, weights = [part[None] for part in state], [w.contiguous() for w in weights]
+        # After the weights: has biases, layers, dropout, training, bidirectional, batch first.
+        options = len(weights) > 2, 1, 0.0, torch.is_grad_enabled(), False, True
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RNN module weights")  # "... not a contiguous chunk"
+            y, *last = kernel(x, start if cell == "lstm" else start[0], weights, *options)
+        return y, [part[0] for part in last]
 
     def matmul(self, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
         a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
@@ -98,6 +151,10 @@ class PyTorchBackend(Backend):
         return self.tensorly.matmul(a, b)
 
     def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
+        if torch.compiler.is_compiling():  # compilers and ONNX have no sparse tensors
+            rows, columns = pattern[:2][:: -1 if transposed else 1]
+            messages = x.index_select(0, columns) * values[:, None]
+            return self.scatter_add(messages, rows, pattern.shape[transposed])
         return _SparseProduct.apply(values, x, pattern, transposed)
 
     def known(self, size: Any) -> int | None:

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from gtnly.backend import layers
 from gtnly.backend.base import DTYPES, Array, Backend, Function, Gradients, Objective, Pattern
+from gtnly.backend.layers import Window
 
 _MAX_BROADCAST_RANK = 5
 #: `tf.constant` copies slowly, so large arrays are shared instead. Kernels need them aligned.
@@ -74,6 +76,8 @@ _NATIVE = {
     "subtract": _broadcasting(tf.subtract),
     "multiply": _broadcasting(tf.multiply),
     "divide": _broadcasting(tf.truediv),
+    "floor_divide": _broadcasting(tf.math.floordiv),
+    "unstack": tf.unstack,
     "power": _broadcasting(tf.pow),
     "equal": _broadcasting(tf.equal),
     "greater": _broadcasting(tf.greater),
@@ -162,21 +166,52 @@ class TensorFlowBackend(Backend):
         entries = tf.cast(tf.stack([pattern.rows, pattern.columns], axis=1), tf.int64)
         wide = tf.float64 if x.dtype == tf.float64 else tf.float32
 
-        def multiply(values: Array, x: Array, transposed: bool) -> Array:
-            matrix = tf.SparseTensor(entries, tf.cast(values, wide), pattern.shape)
+        matrix = tf.SparseTensor(entries, tf.cast(tf.stop_gradient(values), wide), pattern.shape)
+
+        def multiply(x: Array, transposed: bool) -> Array:
             product = tf.sparse.sparse_dense_matmul(matrix, tf.cast(x, wide), transposed)
             return tf.cast(product, x.dtype)
 
-        @tf.custom_gradient  # TensorFlow's own holds two arrays of edges by features
-        def product(values: Array, x: Array) -> tuple[Array, Function]:
-            def gradient(g: Array) -> tuple[Array, Array]:
-                g = tf.convert_to_tensor(g)
+        # TensorFlow's own gradient holds two arrays of edges by features. These two are apart
+        # so that the second is never computed for a constant graph.
+        @tf.custom_gradient
+        def of_x(x: Array) -> tuple[Array, Function]:
+            return multiply(x, transposed), lambda g: multiply(
+                tf.convert_to_tensor(g), not transposed
+            )
+
+        @tf.custom_gradient
+        def of_values(values: Array) -> tuple[Array, Function]:
+            def gradient(g: Array) -> Array:
                 a, b = (x, g) if transposed else (g, x)
-                return self.edge_products(a, b, pattern), multiply(values, g, not transposed)
+                return self.edge_products(tf.convert_to_tensor(a), tf.convert_to_tensor(b), pattern)
 
-            return multiply(values, x, transposed), gradient
+            return tf.zeros([pattern.shape[transposed], _shape(x)[1]], x.dtype), gradient
 
-        return product(tf.convert_to_tensor(values), tf.convert_to_tensor(x))
+        return tf.add(of_x(tf.convert_to_tensor(x)), of_values(tf.convert_to_tensor(values)))
+
+    def flip(self, x: Array, axis: int) -> Array:
+        return _around(x, axis, lambda y: tf.reverse(y, [1]))
+
+    def convolve(self, x: Array, kernel: Array, window: Window) -> Array:
+        axes, (stride, _, dilation, groups) = len(window.stride), window
+        depthwise = (
+            groups == kernel.shape[0] > 1 == kernel.shape[1]
+            and axes == 2
+            and stride[0] == stride[1]
+        )
+        if (groups > 1 and not depthwise) or min(max(stride), max(dilation)) > 1:
+            return super().convolve(
+                x, kernel, window
+            )  # these lack a kernel or its gradient on CPUs
+        x, taps = layers.zero_padded(self, x, window), range(2, axes + 2)
+        if depthwise:
+            kernel = tf.transpose(kernel, [*taps, 0, 1])
+            return tf.nn.depthwise_conv2d(x, kernel, [1, *stride, 1], "VALID", dilations=dilation)
+        return tf.nn.convolution(x, tf.transpose(kernel, [*taps, 1, 0]), stride, dilations=dilation)
+
+    def as_written(self, function: Function) -> Function:
+        return tf.autograph.experimental.do_not_convert(function)
 
     def known(self, size: Any) -> int | None:
         return size if isinstance(size, int) else None

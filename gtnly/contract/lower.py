@@ -20,6 +20,9 @@ COPY = 0.3  # each element of a permuted copy
 COPY_RUN = 1.2  # each unbroken run of elements in it
 COPY_STRIDED = 0.3  # each element, if there are no runs
 
+#: The kernel that replaces a matrix's rows, the output labels, by the wanted ones.
+LOOKUP = "rows"
+
 
 class Sizes(dict[str, int]):
     """The size of each label."""
@@ -51,7 +54,7 @@ class Operand(NamedTuple):
 
 
 class Product(NamedTuple):
-    """``result = left @ right``. Without `right`, the kernel named `kernel` acts on `left`."""
+    """``result = left @ right``. Without `right`, a kernel or `LOOKUP` acts on `left`."""
 
     result: Term
     left: Operand
@@ -164,3 +167,12 @@ def kernel_applications(
         operand = Operand(x, (rest, summed)[::direction])
         cost = CALL + kernel.cost * sizes.of(rest) + copy_cost(x.labels, operand.order, sizes)
         yield Product(Term("x", sum((rest, new)[::direction], ())), operand, None, cost, w.name)
+
+
+def lookup(table: Term, sizes: Sizes, outputs: Labels) -> Product | None:
+    """Pick the wanted rows from a term, if it has output labels."""
+    keys = tuple(label for label in outputs if label in table.labels)
+    rest = tuple(label for label in table.labels if label not in keys)
+    result = Term(table.name, (BATCH, *rest))
+    cost = 2 * CALL + copy_cost(table.labels, keys + rest, sizes) + sizes.of(result.labels) * COPY
+    return Product(result, Operand(table, (keys, rest)), None, cost, LOOKUP) if keys else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -75,6 +75,9 @@ class Network:
             outputs.append(out)
             cores.append(Core(f"M{len(cores) + 1}", (out, name), kernels.get(name)))
         return cls(tuple(cores), tuple(modes), tuple(outputs), tuple(sizes.items()), chain=False)
+
+    def transposed(self) -> Network:
+        return replace(self, inputs=self.outputs, outputs=self.inputs)
 
     @cached_property
     def sizes(self) -> dict[str, int]:

@@ -27,6 +27,8 @@ class Step(NamedTuple):
     kernel: str
     #: Nothing is summed, so broadcasting does the product's work.
     outer: bool
+    #: The labels along the first axis of `left`.
+    labels: Labels
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +64,7 @@ class Plan:
         for p in products:
             left, right = _view(p.left, sizes), p.right and _view(p.right, sizes)
             outer = right is not None and left.shape[-2 if left.transposed else -1] == 1
-            steps.append(Step(p.result.name, left, right, p.kernel, outer))
+            steps.append(Step(p.result.name, left, right, p.kernel, outer, p.left.groups[0]))
             operands = [_text(x, sizes) for x in (p.left, p.right) if x]
             action = f"{p.kernel}({operands[0]})" if p.kernel else " @ ".join(operands)
             lines.append(f"{p.result.name}[{' '.join(p.result.labels)}] = {action}")

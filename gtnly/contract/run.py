@@ -11,20 +11,27 @@ from gtnly.backend import Array, Backend, of
 from gtnly.contract.plan import Plan, View
 
 
-def run(plan: Plan, cores: Sequence[Any], x: Array = None, shape: Sequence[Any] = ()) -> Array:
+def run(
+    plan: Plan,
+    cores: Sequence[Any],
+    x: Array = None,
+    shape: Sequence[Any] = (),
+    lookup: Callable[[Array, Sequence[str]], Array] | None = None,
+) -> Array:
     """Run a plan on `x`, and give the result this shape. Without `x`, rebuild the matrix.
 
-    Where the network has a kernel, `cores` has the function that applies it.
+    Where the network has a kernel, `cores` has the function that applies it. For a plan that
+    looks up rows, `lookup` picks them from a matrix whose rows follow the given labels.
     """
     values = dict(zip(plan.cores, cores, strict=True))
     if x is not None:
         values["x"] = x
     b = of(*[value for value in values.values() if not callable(value)])
-    for result, left, right, kernel, outer in plan.steps:
+    for result, left, right, kernel, outer, labels in plan.steps:
         first = _viewed(b, values.pop(left.name), left, left.shape)
         if right is None:
-            values[result] = values.pop(kernel)(first)
-            b = of(values[result], *[v for v in values.values() if not callable(v)])
+            values[result] = lookup(first, labels) if lookup else values.pop(kernel)(first)
+            b = of(*[value for value in values.values() if not callable(value)])
         elif outer:
             second = _viewed(b, values.pop(right.name), right, _upright(right))
             values[result] = b.multiply(b.reshape(first, _upright(left)), second)

@@ -7,7 +7,7 @@ and the cheapest wins.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise, permutations
 from typing import NamedTuple, TypeAlias
@@ -41,7 +41,7 @@ class _Search:
         self.inputs = self._wide((BATCH, *network.inputs))
         self.outputs = self._wide((BATCH, *network.outputs))
         self.cores = [Term(core.name, self._wide(core.labels)) for core in network.cores]
-        self.merged = cache(self._merged)
+        self.merged, self.looked_up = cache(self._merged), cache(self._looked_up)
 
     def _wide(self, labels: Labels) -> Labels:
         return tuple(label for label in labels if self.sizes[label] > 1)
@@ -56,14 +56,31 @@ class _Search:
         if len(group) == 1:
             return _Route(0.0, self.cores[group[0]], ())
         half = len(group) // 2
-        a, b = self.merged(group[:half], tidy), self.merged(group[half:], tidy)
+        return self._joined(
+            group, self.merged(group[:half], tidy), self.merged(group[half:], tidy), tidy
+        )
+
+    def _joined(self, group: Group, a: _Route, b: _Route, tidy: bool) -> _Route:
         name = f"{self.cores[group[0]].name}:{group[-1] + 1}"
         keep = self._needed_after(group) | set(self.inputs)
         order = tuple(dict.fromkeys(self.outputs + self.inputs)) if tidy else ()
         product = lower.merge(name, a.term, b.term, keep, self.sizes, order)
-        return _Route(
-            a.cost + b.cost + product.cost, product.result, (*a.products, *b.products, product)
-        )
+        products = (*a.products, *b.products, product)
+        return _Route(a.cost + b.cost + product.cost, product.result, products)
+
+    def _looked_up(self, group: Group) -> _Route:
+        """Merge cores and pick the wanted rows from them, in whichever order is cheaper."""
+        options = [
+            self._joined(group, self.looked_up(group[:cut]), self.looked_up(group[cut:]), tidy)
+            for cut in range(1, len(group))
+            for tidy in (False, True)
+        ]
+        if not options or len(group) < len(self.cores):  # never the whole table
+            table = self.merged(group, False)
+            if pick := lower.lookup(table.term, self.sizes, self.outputs):
+                table = _Route(table.cost + pick.cost, pick.result, (*table.products, pick))
+            options.append(table)
+        return min(options, key=lambda route: route.cost)
 
     def estimate(self, done: Sequence[int], group: Group) -> float:
         """Estimate the cost of applying a group after the cores `done`."""
@@ -173,21 +190,30 @@ def plan_rebuild(network: Network) -> Plan:
     return min(plans, key=lambda plan: plan.cost)
 
 
-class Planner:
-    """Hands out a network's plan for each batch size.
+def plan_rows(network: Network, rows: int) -> Plan:
+    """Plan looking up any number of a chain's rows, at best about `rows`."""
+    search = _Search(network, max(rows, 2))
+    route = search.looked_up(tuple(range(len(network.cores))))
+    return search.finish("look up rows", route, ((BATCH,), search.inputs[1:]))
 
-    The plan for an unknown size is made at once, so a compiler never has to trace the search.
-    """
+
+JOBS: dict[str, Callable[[Network, int], Plan]] = {
+    "product": plan_product,
+    "transposed": lambda network, rows: plan_product(network.transposed(), rows),
+    "rebuild": lambda network, rows: plan_rebuild(network),
+    "rows": plan_rows,
+}
+
+
+class Planner:
+    """Hands out a network's plans, one for each job and each power of two of the batch size."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.typical = plan_product(network, TYPICAL_ROWS)
-        self._plans: dict[int, Plan] = {}
+        self._plans: dict[tuple[str, int], Plan] = {}
 
-    def __call__(self, rows: int | None) -> Plan:
-        if not rows:
-            return self.typical
-        bucket = 1 << (rows - 1).bit_length()
-        if bucket not in self._plans:
-            self._plans[bucket] = plan_product(self.network, bucket)
-        return self._plans[bucket]
+    def __call__(self, rows: int | None, job: str = "product") -> Plan:
+        key = job, 1 << (rows - 1).bit_length() if rows else TYPICAL_ROWS
+        if key not in self._plans:
+            self._plans[key] = JOBS[job](self.network, key[1])
+        return self._plans[key]

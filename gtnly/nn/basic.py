@@ -12,6 +12,7 @@ from gtnly import checks, ops
 from gtnly.backend import Array
 from gtnly.module import Module, Parameter
 from gtnly.nn.activations import Activation
+from gtnly.nn.affine import check_keywords
 from gtnly.random import Noise
 
 
@@ -37,9 +38,15 @@ class Sequential(Module):
                 )
         self.layers = [x if isinstance(x, Module) else Activation(x) for x in layers]
 
-    def forward(self, x: Array) -> Array:
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        return tuple(name for layer in self.layers for name in layer.keywords)
+
+    def forward(self, x: Array, **given: Array) -> Array:
+        """Apply the layers. Each gets those of the `given` graphs and masks that it takes."""
+        check_keywords(self, given)
         for layer in self.layers:
-            x = layer(x)
+            x = layer(x, **{name: y for name, y in given.items() if name in layer.keywords})
         return x
 
     def __len__(self) -> int:

@@ -11,38 +11,12 @@ import numpy as np
 from gtnly import checks, ops
 from gtnly.backend import Array, of
 from gtnly.contract import BATCH, Network, Plan, Planner, run
-from gtnly.module import Module, Parameter
-from gtnly.nn import activations
 from gtnly.nn.activations import ActivationLike
-from gtnly.operators import Identity, Operator, as_operator
+from gtnly.nn.affine import Affine, check_keywords
+from gtnly.operators import Context, Identity, Operator, as_operator
 
 
-class _Affine(Module):
-    """A linear map, then an optional bias and activation."""
-
-    bias: Array
-    activation: ActivationLike
-
-    def _set_tail(self, bias_shape: tuple[int, ...] | None, activation: ActivationLike) -> None:
-        self.bias = None if bias_shape is None else Parameter(np.zeros(bias_shape))
-        self.activation = activations.checked(activation)
-
-    def _tail(self, y: Array) -> Array:
-        if self.bias is not None:
-            y = y if ops.is_floating(y) else ops.cast_like(y, self.bias)
-            y = ops.add(y, ops.cast_like(self.bias, y))
-        return activations.activate(self.activation, y)
-
-    def _describe_tail(self) -> str:
-        activation = f", {activations.name_of(self.activation)}" if self.activation else ""
-        return ", no bias" * (self.bias is None) + activation
-
-    @property
-    def gives_probabilities(self) -> bool:
-        return activations.ends_in_probabilities(self.activation)
-
-
-class GTN(_Affine):
+class GTN(Affine):
     """Shifts a tensor along each domain mode and transforms it along each feature mode.
 
     The input is (..., *domains, *features), with any leading axes. The layer multiplies it by
@@ -82,6 +56,8 @@ class GTN(_Affine):
         self.features = _named(features, "feature", trainable=True)
         if repeated := self.domains.keys() & self.features.keys():
             raise ValueError(f"The mode {min(repeated)!r} is named as both a domain and a feature.")
+        if any(op.dynamic and op.shape[0] != op.shape[1] for op in self.operators.values()):
+            raise ValueError("An operator that differs from sample to sample must be square.")
         if not isinstance(bias, bool) and bias != "full":
             raise ValueError(f"bias must be True, False or 'full'; got {bias!r}.")
         biased = self.out_shape if bias == "full" else self.out_shape[len(self.domains) :]
@@ -104,7 +80,7 @@ class GTN(_Affine):
 
     def _structure(self) -> list[tuple[str, Any, Any]]:
         return [
-            (name, op.shape[0] if isinstance(op, Identity) else op.shape, op.kernel)
+            (name, op.shape if _is_planned(op) else op.shape[0], op.kernel)
             for name, op in self.operators.items()
         ]
 
@@ -115,14 +91,27 @@ class GTN(_Affine):
             self._planned, self._planner = structure, _planner_for(structure)
         return self._planner(batch)
 
-    def forward(self, x: Array) -> Array:
-        backend = of(x)
+    def prepare(self) -> None:
+        self.plan()
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        return tuple(name for name, operator in self.operators.items() if operator.dynamic)
+
+    def forward(self, x: Array, **given: Array) -> Array:
+        """Apply the layer. `given` has, by mode, graphs for `PerSample` or masks for `Attention`."""
+        backend, operators, y = of(x), self.operators, x
+        check_keywords(self, given)
         leading = backend.shape(x)[: self._first_mode(tuple(x.shape))]
-        factors = [op.factor() for op in self.operators.values() if not isinstance(op, Identity)]
-        if matrices := [factor for factor in factors if not callable(factor)]:
-            x = ops.cast_like(x, matrices[0])
-        plan = self.plan(backend.known(math.prod(leading)))
-        return self._tail(run(plan, factors, x, (*leading, *self.out_shape)) if factors else x)
+        if factors := [op.factor() for op in operators.values() if _is_planned(op)]:
+            if matrices := [factor for factor in factors if not callable(factor)]:
+                y = ops.cast_like(x, matrices[0])
+            plan = self.plan(backend.known(math.prod(leading)))
+            y = run(plan, factors, y, (*leading, *self.out_shape))
+        for axis, (name, operator) in enumerate(operators.items(), len(leading)):
+            if operator.dynamic:
+                y = operator.act(y, axis, False, Context(x, given.get(name)))
+        return self._tail(y)
 
     def _first_mode(self, shape: tuple[Any, ...]) -> int:
         """Check the input's shape, and return the axis at which the layer's modes start."""
@@ -161,6 +150,10 @@ class GTN(_Affine):
         return {**modes, "bias": bias, "activation": self.activation}
 
 
+def _is_planned(operator: Operator) -> bool:
+    return not operator.dynamic and not isinstance(operator, Identity)
+
+
 def _planner_for(structure: list[tuple[str, Any, Any]]) -> Planner:
     shapes = {name: shape for name, shape, _ in structure}
     return Planner(Network.of_modes(shapes, {name: kernel for name, _, kernel in structure}))
@@ -185,7 +178,7 @@ def _named(modes: Any, kind: str, trainable: bool) -> dict[str, Operator]:
     return operators
 
 
-class Linear(_Affine):
+class Linear(Affine):
     """Applies any operator along the last axis, then a bias and an activation.
 
     Parameters
@@ -215,8 +208,4 @@ class Linear(_Affine):
         return f"{self.operator.shape[1]} → {self.operator.shape[0]}{self._describe_tail()}"
 
     def config(self) -> dict[str, Any]:
-        return {
-            "operator": self.operator,
-            "bias": self.bias is not None,
-            "activation": self.activation,
-        }
+        return {"operator": self.operator, **self._tail_config()}

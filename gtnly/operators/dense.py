@@ -9,7 +9,7 @@ import numpy as np
 from gtnly import checks, ops, random
 from gtnly.backend import Array
 from gtnly.module import Parameter
-from gtnly.operators.base import Operator, real_values
+from gtnly.operators.base import Context, Operator, real_values
 
 
 class Dense(Operator):
@@ -61,8 +61,14 @@ class Identity(Operator):
     def matrix(self) -> Array:
         return ops.tensor(np.eye(self.shape[0], dtype="float32"))
 
-    def _along(self, x: Array, axis: int) -> Array:
+    def act(
+        self, x: Array, axis: int, transposed: bool = False, context: Context | None = None
+    ) -> Array:
         return x
+
+    @property
+    def cost(self) -> float:
+        return 0.0
 
     def config(self) -> dict[str, Any]:
         return {"size": self.shape[0]}

@@ -1,4 +1,4 @@
-"""What every factorized format shares: sizing, initial values, applying and rebuilding."""
+"""What every factorized format shares: sizing, applying, rebuilding and looking up rows."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import bisect
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from gtnly import checks, ops, random
+from gtnly import backend, checks, ops
 from gtnly.backend import Array, of
-from gtnly.contract import Kernel, Network, Plan, Planner, plan_product, plan_rebuild, run
-from gtnly.contract.search import TYPICAL_ROWS
+from gtnly.contract import Kernel, Network, Plan, Planner, plan_product, run
+from gtnly.contract.search import JOBS, TYPICAL_ROWS
 from gtnly.module import Parameter
-from gtnly.operators.base import Operator
+from gtnly.operators.base import Operator, real_values
+from gtnly.operators.initial import initial_cores
 from gtnly.operators.modes import Modes, Size, choose_modes
 
 Rank: TypeAlias = int | Sequence[int]
@@ -35,11 +36,11 @@ class Factorized(Operator):
         In place of `rank`: the largest rank within this share of the dense matrix's parameters.
     order : int, optional
         How many modes to split single numbers into.
-    shape : (int, int), optional
-        The (out, in) sizes, where given modes multiply to more. The excess is padding.
     """
 
     cores: list[Array]
+    #: Whether each core joins an input mode to an output mode, so that they come in pairs.
+    paired: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -49,18 +50,18 @@ class Factorized(Operator):
         *,
         keep: float | None = None,
         order: int | None = None,
-        shape: tuple[int, int] | None = None,
     ) -> None:
-        self.in_modes, self.out_modes = choose_modes(in_size, out_size, order)
-        sizes = [math.prod(checks.counts(size, "size")) for size in (out_size, in_size)]
-        rows, columns = sizes if shape is None else checks.counts(shape, "shape")
-        if rows > sizes[0] or columns > sizes[1]:
-            raise ValueError(f"The shape {shape} does not fit in modes that cover {tuple(sizes)}.")
-        self.shape = rows, columns
-        self.rank = self.capped(self._requested_rank(rank, keep))
-        self.planner = Planner(self.network_for(self.rank))
-        self.kernel = Kernel("rows", self.planner.typical.cost / TYPICAL_ROWS)
-        self.cores = [Parameter(core) for core in self._initial_cores()]
+        rows, columns = checks.counts(out_size, "out_size"), checks.counts(in_size, "in_size")
+        self.shape = math.prod(rows), math.prod(columns)
+        self.in_modes, self.out_modes = self.modes_for(in_size, out_size, order)
+        self._plan_for(self._requested_rank(rank, keep))
+        self.cores = [Parameter(x) for x in initial_cores(self.planner.network, self.shape)]
+
+    # What a format defines
+
+    def modes_for(self, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
+        """Return the input and output modes."""
+        return choose_modes(in_size, out_size, order, self.paired)
 
     def capped(self, rank: Modes) -> Modes:
         """Return the format's full list of ranks, none larger than is of any use."""
@@ -69,6 +70,32 @@ class Factorized(Operator):
     def network_for(self, rank: Modes) -> Network:
         """Return the labels and sizes of the cores at this rank."""
         raise NotImplementedError
+
+    @property
+    def outer_labels(self) -> list[str]:
+        """The labels of the output modes, then of the input modes."""
+        sides = ("o", self.out_modes), ("i", self.in_modes)
+        return [f"{side}{n + 1}" for side, modes in sides for n in range(len(modes))]
+
+    def _network(self, cores: Sequence[Sequence[str]], bonds: dict[str, int]) -> Network:
+        """Return a network whose inputs are labelled i1, i2, ... and its outputs o1, o2, ..."""
+        inputs = {f"i{n}": size for n, size in enumerate(self.in_modes, 1)}
+        outputs = {f"o{n}": size for n, size in enumerate(self.out_modes, 1)}
+        return Network.of_factors(cores, inputs, outputs, bonds)
+
+    def _ranks(self, rank: Modes, count: int) -> Modes:
+        """Return `count` ranks, given one for all or one each."""
+        if len(rank) not in (1, count):
+            several = f", or {count}" * (count > 1)
+            raise ValueError(f"This {type(self).__name__} takes one rank{several}; got {rank}.")
+        return rank if len(rank) == count else rank * count
+
+    # Construction
+
+    def _plan_for(self, rank: Modes) -> None:
+        self.rank: Any = rank[0] if len(rank) == 1 else rank
+        self.planner = Planner(self.network_for(rank))
+        self.kernel = Kernel("rows", self.planner(None).cost / TYPICAL_ROWS)
 
     def _requested_rank(self, rank: Any, keep: float | None) -> Modes:
         if (rank is None) == (keep is None):
@@ -79,30 +106,66 @@ class Factorized(Operator):
                 "parameters, use keep."
             )
         if keep is None:
-            return checks.counts(rank, "rank")
-        entries = self.shape[0] * self.shape[1]
+            return self.capped(checks.counts(rank, "rank"))
+        keep, entries = checks.number(keep, "keep", "(0, 1]"), self.shape[0] * self.shape[1]
 
-        def share(rank: int) -> float:
-            return self.network_for(self.capped((rank,))).core_entries / entries
+        def share(*rank: int) -> float:
+            return self.network_for(self.capped(rank)).core_entries / entries
 
-        ranks = range(1, min(entries, 2**31) + 1)
-        fitting = bisect.bisect_right(ranks, checks.number(keep, "keep", "(0, 1]"), key=share)
+        fitting = bisect.bisect_right(range(1, min(entries, 2**31) + 1), keep, key=share)
         if not fitting:
             raise ValueError(f"keep={keep} is out of reach: rank 1 needs keep={share(1):.3g}.")
-        return (fitting,)
+        ranks = self.capped((fitting,))
+        for n, next_up in enumerate(self.capped((fitting + 1,))):  # spend what is left
+            if share(*(wider := (*ranks[:n], next_up, *ranks[n + 1 :]))) <= keep:
+                ranks = wider
+        return self.capped(ranks)
 
-    def _initial_cores(self) -> list[np.ndarray]:
-        """Draw cores, and scale them so that the matrix has a dense layer's variance, 1 / in."""
-        network = self.planner.network
-        cores = [random.generator().standard_normal(shape) for shape in network.core_shapes]
-        cores = [core / np.linalg.norm(core) for core in cores]
-        if self.shape[0] * self.shape[1] <= 2**16:  # padding could be a large part of it
-            variance = float(np.mean(self._rebuilt(cores) ** 2))
-        else:
-            variance = _squared_norm(network, cores) / math.prod(self.in_modes + self.out_modes)
-        # Give the entries of all cores one size, so that one learning rate suits them all.
-        log_gain = -math.log(variance * self.shape[1]) - sum(math.log(c.size) for c in cores)
-        return [core * math.sqrt(core.size) * math.exp(log_gain / 2 / len(cores)) for core in cores]
+    @classmethod
+    def from_config(cls, **config: Any) -> Self:
+        operator = cls.__new__(cls)
+        operator.in_modes, operator.out_modes, rank = (
+            checks.counts(config[name], name) for name in ("in_modes", "out_modes", "rank")
+        )
+        padded = math.prod(operator.out_modes), math.prod(operator.in_modes)
+        rows, columns = checks.counts(config["shape"] or padded, "shape")
+        if rows > padded[0] or columns > padded[1]:
+            raise ValueError(
+                f"The shape {(rows, columns)} does not fit in modes that cover {padded}."
+            )
+        operator.shape = rows, columns
+        operator._plan_for(rank)
+        operator.cores = [Parameter(np.zeros(s)) for s in operator.planner.network.core_shapes]
+        return operator
+
+    @classmethod
+    def _from_cores(
+        cls,
+        cores: Sequence[Array],
+        outs: Modes,
+        ins: Modes,
+        rank: Modes,
+        shape: tuple[int, int] | None,
+    ) -> Self:
+        """Copy cores, whatever their ranks. They keep their backend and floating-point dtype."""
+        values = [real_values(core, "A core") for core in cores]
+        source = backend.find(cores[0]) or backend.current()
+        with backend.using(source.name):
+            operator = cls.from_config(in_modes=ins, out_modes=outs, rank=rank, shape=shape)
+        expected = operator.planner.network.core_shapes
+        if [x.shape for x in values] != expected:
+            raise ValueError(
+                f"Expected cores of shapes {expected}; got {[x.shape for x in values]}."
+            )
+        like = cores[0] if backend.find(cores[0]) else operator.cores[0]
+        operator.cores = [ops.tensor(x.astype("float64"), like=like) for x in values]
+        return operator
+
+    def config(self) -> dict[str, Any]:
+        modes = {"in_modes": self.in_modes, "out_modes": self.out_modes}
+        return {**modes, "rank": self.rank, "shape": self.shape}
+
+    # Use
 
     def plan(self, batch: int | None = None, strategy: str | None = None) -> Plan:
         """Return the plan for a batch of this many vectors; by default, for an unknown number.
@@ -113,41 +176,45 @@ class Factorized(Operator):
             return self.planner(batch)
         return plan_product(self.planner.network, batch or TYPICAL_ROWS, strategy)
 
-    def multiply(self, x: Array) -> Array:
-        (rows, _), (out_size, in_size) = ops.shape(x), self.shape
-        x = ops.pad(ops.cast_like(x, self.cores[0]), 1, after=math.prod(self.in_modes) - in_size)
-        width = math.prod(self.out_modes)
-        y = run(self.planner(of(x).known(rows)), self.cores, x, (-1, width))
-        return y if width == out_size else ops.narrow(y, 1, 0, out_size)
+    def prepare(self) -> None:
+        for job in JOBS:
+            self.planner(None, job)
+
+    def multiply(self, x: Array, transposed: bool = False) -> Array:
+        way = -1 if transposed else 1
+        out_size, in_size = self.shape[::way]
+        out_width, in_width = (math.prod(self.out_modes), math.prod(self.in_modes))[::way]
+        plan = self.planner(of(x).known(ops.shape(x)[0]), "transposed" if transposed else "product")
+        x = ops.pad(ops.cast_like(x, self.cores[0]), 1, after=in_width - in_size)
+        y = run(plan, self.cores, x, (-1, out_width))
+        return y if out_width == out_size else ops.narrow(y, 1, 0, out_size)
 
     def matrix(self) -> Array:
-        return self._rebuilt(self.cores)
-
-    def _rebuilt(self, cores: Sequence[Array]) -> Array:
-        matrix = run(plan_rebuild(self.planner.network), cores)
+        matrix = run(self.planner(None, "rebuild"), self.cores)
         return matrix if matrix.shape == self.shape else matrix[: self.shape[0], : self.shape[1]]
+
+    def rows(self, indices: Array) -> Array:
+        """Return rows at a vector of indices, from slices of the cores."""
+        b, sizes = of(indices), self.planner.network.sizes
+        padded = math.prod(self.out_modes)
+        if padded == 1:
+            return super().rows(indices)
+        rest = ops.where(ops.greater(indices, self.shape[0] - 1), padded, indices)  # so it fails
+        digits = {}
+        wide = [label for label in self.planner.network.outputs if sizes[label] > 1]
+        for label in wide[:0:-1]:
+            higher = b.floor_divide(rest, sizes[label])
+            digits[label], rest = ops.subtract(rest, ops.multiply(higher, sizes[label])), higher
+        digits[wide[0]] = rest
+
+        def lookup(table: Array, labels: Sequence[str]) -> Array:
+            index = digits[labels[0]]
+            for label in labels[1:]:
+                index = ops.add(ops.multiply(index, sizes[label]), digits[label])
+            return ops.take(table, index)
+
+        plan = self.planner(b.known(ops.shape(indices)[0]), "rows")
+        return ops.narrow(run(plan, self.cores, lookup=lookup), 1, 0, self.shape[1])
 
     def describe(self) -> str:
         return f"{super().describe()} as {self.in_modes} → {self.out_modes}, rank {self.rank}"
-
-    def config(self) -> dict[str, Any]:
-        modes = {"in_size": self.in_modes, "out_size": self.out_modes}
-        return {**modes, "rank": self.rank, "shape": self.shape}
-
-
-def _squared_norm(network: Network, cores: Sequence[np.ndarray]) -> float:
-    """Contract a chain with a copy of itself, a core at a time, without building its matrix."""
-    outer = {*network.inputs, *network.outputs}
-    terms = []
-    for core, array in zip(network.cores, cores, strict=True):
-        terms += [
-            (array, core.labels),
-            (array, tuple(x if x in outer else f"{x}*" for x in core.labels)),
-        ]
-    total, labels = terms[0]
-    for i, (array, new) in enumerate(terms[1:], 2):
-        numbers = {label: n for n, label in enumerate(dict.fromkeys(labels + new))}
-        kept = tuple(x for x in numbers if any(x in later for _, later in terms[i:]))
-        a, b, result = ([numbers[x] for x in group] for group in (labels, new, kept))
-        total, labels = np.einsum(total, a, array, b, result, optimize=True), kept
-    return float(total)

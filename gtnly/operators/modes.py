@@ -18,25 +18,29 @@ _TYPICAL_MODE = 14
 MAX_MODES = 30
 
 
-def choose_modes(in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
-    """Return equally many modes for each side, splitting a side that is given as one number."""
+def choose_modes(
+    in_size: Size, out_size: Size, order: int | None, paired: bool, usual_order: int | None = None
+) -> tuple[Modes, Modes]:
+    """Return each side's modes, splitting a side that is given as one number.
+
+    If they are `paired`, both sides have equally many.
+    """
     sides = checks.counts(in_size, "in_size"), checks.counts(out_size, "out_size")
     whole = isinstance(in_size, Number), isinstance(out_size, Number)
-    orders = {len(side) for side, is_whole in zip(sides, whole, strict=True) if not is_whole}
-    if order is not None:
-        orders.add(checks.count(order, "order"))
-    if len(orders) > 1:
+    orders = [len(side) for side, is_whole in zip(sides, whole, strict=True) if not is_whole]
+    orders += [] if order is None else [checks.count(order, "order")]
+    if paired and len(set(orders)) > 1:
         raise ValueError(
             f"Both sides need the same number of modes; got {in_size} and {out_size}"
             + (f" with order={order}." if order else ". A mode may have size 1.")
         )
     if not orders:
-        orders = {max(2, round(math.log(sides[0][0] * sides[1][0], _TYPICAL_MODE) / 2))}
-    (count,) = orders
-    if count > MAX_MODES:
-        raise ValueError(f"A side may have at most {MAX_MODES} modes; got {count}.")
+        by_size = max(2, round(math.log(sides[0][0] * sides[1][0], _TYPICAL_MODE) / 2))
+        orders = [usual_order or by_size]
+    if max(orders) > MAX_MODES:
+        raise ValueError(f"A side may have at most {MAX_MODES} modes; got {max(orders)}.")
     first, second = (
-        balanced(side[0], count) if is_whole else side
+        balanced(side[0], orders[-1]) if is_whole else side
         for side, is_whole in zip(sides, whole, strict=True)
     )
     return first, second

@@ -22,7 +22,7 @@ class Sparse(Operator):
 
     Parameters
     ----------
-    matrix : SciPy sparse or dense matrix of shape (out, in)
+    matrix : SciPy sparse matrix, dense matrix or operator of shape (out, in)
     trainable : bool
         Whether the entries' values are learned. Their places are fixed.
 
@@ -37,7 +37,9 @@ class Sparse(Operator):
     values: Array
 
     def __init__(self, matrix: Any, trainable: bool = False) -> None:
-        if not scipy.sparse.issparse(matrix):
+        if isinstance(matrix, Sparse):
+            matrix = matrix.to_scipy()
+        elif not scipy.sparse.issparse(matrix):
             matrix = real_values(matrix, "The matrix").astype("float64")
         if matrix.ndim != 2 or not 0 < min(matrix.shape) <= max(matrix.shape) <= MAX_INDEX:
             raise ValueError(
@@ -58,8 +60,10 @@ class Sparse(Operator):
         self.pattern = Pattern(*(ops.tensor(array, "int32") for array in arrays))
         self.kernel = Kernel("columns", 0.25 * (csr.nnz + sum(self.shape)))
 
-    def multiply(self, x: Array) -> Array:
-        return ops.sparse_matmul(self.values, self.pattern, ops.cast_like(x, self.values))
+    def multiply(self, x: Array, transposed: bool = False) -> Array:
+        return ops.sparse_matmul(
+            self.values, self.pattern, ops.cast_like(x, self.values), transposed
+        )
 
     def matrix(self) -> Array:
         rows, columns = (ops.cast(indices, "int64") for indices in self.pattern[:2])

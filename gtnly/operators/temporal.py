@@ -89,11 +89,12 @@ class TimeDecay(Operator):
             return self._powers(self._log_decay(), self.lags, 0 if self.diagonal else 1)
         return self.weight
 
-    def multiply(self, x: Array) -> Array:
+    def multiply(self, x: Array, transposed: bool = False) -> Array:
         x, log_decay = ops.cast_like(x, self.weight), self._log_decay()
-        if self.diagonal:
-            return self._scan(x, log_decay)
-        return ops.multiply(_delayed(self._scan(x, log_decay)), ops.exp(log_decay))
+        y = self._scan(ops.flip(x, 0) if transposed else x, log_decay)
+        if not self.diagonal:
+            y = ops.multiply(_delayed(y), ops.cast_like(ops.exp(log_decay), y))
+        return ops.flip(y, 0) if transposed else y
 
     def _scan(self, x: Array, log_decay: Array) -> Array:
         """Solve ``y[t] = decay * y[t - 1] + x[t]`` within blocks, then across their last rows."""

@@ -53,8 +53,8 @@ def write(
     folder.mkdir(parents=True, exist_ok=True)
     before = _named_weights(folder)
     try:
-        _replace(target, weights)
-        _replace(folder / DESCRIPTION, text.encode())
+        replace_file(target, weights)
+        replace_file(folder / DESCRIPTION, text.encode())
     finally:
         for file in (before, target):
             if file and file != _named_weights(folder):
@@ -126,7 +126,8 @@ def _named_weights(folder: Path) -> Path | None:
     return None
 
 
-def _replace(file: Path, data: bytes) -> None:
+def replace_file(file: Path, data: bytes) -> None:
+    """Write a file in one step: afterwards it is the new one, or still the old one."""
     temporary = file.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as stream:

@@ -72,7 +72,7 @@ def _first_layer(model: Module) -> GTN | None:
     modules = model.modules().values()
     uses = sum(x is layer for module in modules for _, x in tree.leaves(vars(module)))
     own = all(is_builtin(type(module)) for module in modules)  # no other code can call the layer
-    return layer if type(layer) is GTN and uses <= 1 and own else None
+    return layer if type(layer) is GTN and not layer.keywords and uses <= 1 and own else None
 
 
 def _is_constant(operator: Operator) -> bool:

@@ -1,0 +1,256 @@
+"""Convolution in one to three dimensions, with a dense or factorized kernel."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+from gtnly import checks, ops
+from gtnly.backend import Array
+from gtnly.nn.activations import ActivationLike
+from gtnly.nn.affine import Affine
+from gtnly.nn.kernels import Stage, make_kernel, stage_weights, stages_of
+from gtnly.operators import as_operator
+from gtnly.operators.factorized import Rank
+from gtnly.operators.modes import Size
+
+_PADDING_MODES = ("zeros", "reflect", "circular", "replicate")
+#: A depthwise multiply-add, and writing one number between stages, in dense multiply-adds.
+_DEPTHWISE, _WRITE = 12, 40
+
+
+class Conv(Affine):
+    """Convolves inputs (..., *space, channels), as PyTorch's and Keras's layers do.
+
+    A factorized kernel runs as a chain of small convolutions, or is rebuilt, whichever costs less.
+
+    Parameters
+    ----------
+    in_channels, out_channels : int
+    kernel_size : sequence of int
+        Its length is the number of spatial axes. `Conv1d`, `Conv2d` and `Conv3d` take one number.
+    format : {"dense", "cp", "tucker", "tt"}, or an operator or array
+        An array is a kernel (out, in / groups, *kernel_size) to start from. An operator's matrix
+        is that kernel with all but its first axis flattened.
+    rank, keep
+        The size of a factorized format, as in `gt.TT`.
+    stride, dilation : int or sequence of int
+    padding : int, sequence of int or of (before, after), "valid", "same" or "causal"
+    padding_mode : {"zeros", "reflect", "circular", "replicate"}
+    groups : int
+    channels_first : bool
+        Whether inputs are (..., channels, *space), as in PyTorch.
+    bias, activation
+        As in `Linear`.
+
+    Examples
+    --------
+    >>> layer = gt.nn.Conv2d(16, 32, 3, "tucker", rank=4, padding="same")
+    >>> layer(gt.ops.tensor(np.ones((2, 8, 8, 16)))).shape
+    (2, 8, 8, 32)
+    """
+
+    dimensions: ClassVar[int | None] = None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        format: Any = "dense",
+        *,
+        rank: Rank | None = None,
+        keep: float | None = None,
+        stride: Size = 1,
+        padding: Any = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        padding_mode: str = "zeros",
+        channels_first: bool = False,
+        bias: bool = True,
+        activation: ActivationLike = None,
+    ) -> None:
+        axes = self.dimensions or len(checks.counts(kernel_size, "kernel_size"))
+        if axes > 3 or (self.dimensions is None and isinstance(kernel_size, int)):
+            raise ValueError(
+                "kernel_size needs 1 to 3 sizes; Conv1d, Conv2d and Conv3d take one number."
+            )
+        self.kernel_size, self.stride, self.dilation = (
+            checks.counts(_each(value, axes, name), name)
+            for name, value in [
+                ("kernel_size", kernel_size),
+                ("stride", stride),
+                ("dilation", dilation),
+            ]
+        )
+        self.padding = _checked_padding(padding, axes)
+        self.padding_mode = checks.choice(
+            padding_mode, "padding_mode", {m: m for m in _PADDING_MODES}
+        )
+        self.in_channels, out = (
+            checks.count(in_channels, "in_channels"),
+            checks.count(out_channels, "out_channels"),
+        )
+        self.groups, self.channels_first = checks.count(groups, "groups"), bool(channels_first)
+        if self.in_channels % self.groups or out % self.groups:
+            raise ValueError(f"{groups} groups must divide both {in_channels} and {out} channels.")
+
+        ins = self._in_modes
+        if isinstance(format, str):
+            self.operator = make_kernel(format, out, ins, rank, keep)
+        else:
+            if tuple(getattr(format, "shape", ())) == (out, *ins):
+                format = ops.to_numpy(format).reshape(out, -1)
+            elif tuple(getattr(format, "shape", ())) != (out, math.prod(ins)) or rank or keep:
+                raise ValueError(
+                    f"Without rank or keep, give a kernel of shape {(out, *ins)} or an operator of shape {(out, math.prod(ins))}."
+                )
+            self.operator = as_operator(format, trainable=True)
+        self._set_tail((out,) if bias else None, activation)
+
+    @property
+    def _in_modes(self) -> tuple[int, ...]:
+        return self.in_channels // self.groups, *self.kernel_size
+
+    def kernel(self) -> Array:
+        """Return the full kernel, of shape (out, in / groups, *kernel_size)."""
+        return ops.reshape(self.operator.dense(), (-1, *self._in_modes))
+
+    def forward(self, x: Array) -> Array:
+        axes = len(self.kernel_size)
+        channel_axis = -1 - axes * self.channels_first
+        if len(x.shape) <= axes or x.shape[channel_axis] != self.in_channels:
+            raise ValueError(
+                f"{type(self).__name__} expects {axes} spatial axes and {self.in_channels} channels on "
+                f"axis {channel_axis}, since channels_first={self.channels_first}; got {tuple(x.shape)}."
+            )
+        x = ops.moveaxis(x, channel_axis, -1)
+        leading, sample = ops.shape(x)[: -1 - axes], ops.shape(x)[-1 - axes :]
+        x = x if len(leading) == 1 else ops.reshape(x, (math.prod(leading), *sample))
+        y = self._convolved(x, self._padding_for(tuple(x.shape[1:-1])))
+        y = y if len(leading) == 1 else ops.reshape(y, (*leading, *ops.shape(y)[1:]))
+        return ops.moveaxis(self._tail(y), -1, channel_axis)
+
+    def _padding_for(self, space: tuple[Any, ...]) -> list[tuple[int, int]]:
+        padding = []
+        for axis, size in enumerate(space):
+            reach, step = self.dilation[axis] * (self.kernel_size[axis] - 1), self.stride[axis]
+            if self.padding == "same":  # the output has size / stride entries, rounded up
+                if step > 1 and size is None:
+                    raise ValueError("padding='same' with a stride needs a known input size.")
+                total = reach if step == 1 else max(reach - (size - 1) % step, 0)
+                padding.append((total // 2, total - total // 2))
+            else:
+                padding.append((reach, 0) if self.padding == "causal" else self.padding[axis])
+            if size is not None and size + sum(padding[-1]) <= reach:
+                raise ValueError(
+                    f"A kernel that spans {reach + 1} does not fit an input of size {space}."
+                )
+        return padding
+
+    def _convolved(self, x: Array, padding: list[tuple[int, int]]) -> Array:
+        if self.padding_mode != "zeros":
+            for axis, (before, after) in enumerate(padding, 1):
+                x = _extended(x, axis, before, after, self.padding_mode)
+            padding = [(0, 0)] * len(padding)
+        stages = stages_of(self.operator, self._in_modes)
+        if not stages or self._chain_cost(stages) >= math.prod(self.operator.shape):
+            kernel = self.kernel()
+            return ops.convolve(
+                ops.cast_like(x, kernel), kernel, self.stride, padding, self.dilation, self.groups
+            )
+
+        weights = stage_weights(self.operator, stages)
+        x = ops.cast_like(x, weights[0])
+        for i, (stage, weight) in enumerate(zip(stages, weights, strict=True)):
+            weight = ops.reshape(weight, (*stage.channels, *stage.on_axes(self.kernel_size, 1)))
+            if self.groups > 1 and i < len(stages) - 1:  # the groups share all but the last factor
+                weight = ops.concatenate([weight] * self.groups)
+            window = (
+                stage.on_axes(self.stride, 1),
+                stage.on_axes(padding, (0, 0)),
+                stage.on_axes(self.dilation, 1),
+            )
+            x = ops.convolve(
+                x, weight, *window, weight.shape[0] if stage.depthwise else self.groups
+            )
+        return x
+
+    def _chain_cost(self, stages: list[Stage]) -> float:
+        """Estimate the chain's cost for each output position, in dense multiply-adds."""
+        cost, positions = 0.0, math.prod(self.stride)
+        for stage in stages[:-1]:
+            positions //= math.prod([self.stride[axis] for axis in stage.axes])
+            taps = math.prod([self.kernel_size[axis] for axis in stage.axes])
+            each = taps * (_DEPTHWISE if stage.depthwise else stage.channels[1]) + _WRITE
+            cost += positions * self.groups * stage.channels[0] * each
+        return cost + math.prod(stages[-1].channels)
+
+    def describe(self) -> str:
+        taps = "×".join(map(str, self.kernel_size))
+        return f"{self.in_channels} → {self.operator.shape[0]}, {taps}{self._describe_tail()}"
+
+    def config(self) -> dict[str, Any]:
+        names = "in_channels", "kernel_size", "stride", "padding", "dilation", "groups"
+        settings = {
+            name: getattr(self, name) for name in (*names, "padding_mode", "channels_first")
+        }
+        kernel = {"out_channels": self.operator.shape[0], "format": self.operator}
+        return {**settings, **kernel, **self._tail_config()}
+
+
+class Conv1d(Conv):
+    """`Conv` over one spatial axis."""
+
+    dimensions = 1
+
+
+class Conv2d(Conv):
+    """`Conv` over two spatial axes."""
+
+    dimensions = 2
+
+
+class Conv3d(Conv):
+    """`Conv` over three spatial axes."""
+
+    dimensions = 3
+
+
+def _each(value: Any, axes: int, name: str) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, list | tuple) else (value,) * axes
+    if len(values) != axes:
+        raise ValueError(f"{name} needs one value, or one for each of {axes} axes; got {value}.")
+    return values
+
+
+def _checked_padding(padding: Any, axes: int) -> Any:
+    if isinstance(padding, str):
+        options = {"valid": ((0, 0),) * axes, "same": "same", "causal": "causal"}
+        return checks.choice(padding, "padding", options)
+    pairs = (_each(pair, 2, "padding") for pair in _each(padding, axes, "padding"))
+    return tuple(tuple(checks.count(n, "padding", minimum=0) for n in pair) for pair in pairs)
+
+
+def _extended(x: Array, axis: int, before: int, after: int, mode: str) -> Array:
+    """Pad one axis with its own values."""
+    size = ops.shape(x)[axis]
+    room = {"reflect": size - 1, "circular": size}.get(mode)
+    if room is not None and x.shape[axis] is not None and max(before, after) > room:
+        raise ValueError(
+            f"An axis of size {size} is too short for {max(before, after)} of {mode} padding."
+        )
+
+    def part(start: Any, count: int) -> Array:
+        return ops.narrow(x, axis, start, start + count)
+
+    if mode == "circular":
+        left, right = [part(size - before, before)], [part(0, after)]
+    elif mode == "reflect":
+        left, right = (
+            [ops.flip(part(1, before), axis)],
+            [ops.flip(part(size - 1 - after, after), axis)],
+        )
+    else:
+        left, right = [part(0, 1)] * before, [part(size - 1, 1)] * after
+    return ops.concatenate([*left, x, *right], axis) if before or after else x

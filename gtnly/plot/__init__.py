@@ -1,0 +1,72 @@
+"""Pictures of models, training histories and graphs. matplotlib is imported on first use.
+
+Each function returns a matplotlib figure, which a notebook shows, and saves it if given a path
+that ends in ``.svg``, ``.png`` or ``.pdf``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from gtnly.module import Module, require_module
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["draw", "graph", "history"]
+
+
+def draw(model: Module, path: str | PathLike[str] | None = None) -> Figure:
+    """Draw the tensor-network diagram of an operator, a layer or a model.
+
+    Tensors are nodes, and each edge is a mode with its name and size. Data flows to the right.
+
+    >>> figure = gt.draw(gt.TT((4, 4, 4), (2, 2, 2), rank=3), "train.svg")
+    """
+    from gtnly.plot import diagram, figures
+
+    require_module(model, "gt.draw")
+    return figures.saved(figures.of_sketch(diagram.sketch(model)), path)
+
+
+def history(
+    scores: Mapping[str, Sequence[float]], path: str | PathLike[str] | None = None
+) -> Figure:
+    """Plot what `gt.fit` returned: a panel for each score, with training beside validation.
+
+    >>> len(gt.plot.history({"loss": [3, 2, 1], "val_loss": [3, 2, 2]}).axes)
+    1
+    """
+    from gtnly.plot import charts, figures
+
+    return figures.saved(charts.of_history(scores), path)
+
+
+def graph(
+    edges: Any,
+    path: str | PathLike[str] | None = None,
+    *,
+    positions: Any = None,
+    labels: Sequence[Any] | None = None,
+    values: Any = None,
+) -> Figure:
+    """Plot a graph or a shift, in any form that `gt.graphs.adjacency` reads.
+
+    Parameters
+    ----------
+    positions : array of shape (nodes, 2), optional
+        Each node's x and y. By default, distances on the page follow those along the graph.
+    labels : sequence, optional
+        The nodes' names.
+    values : array of shape (nodes,), optional
+        A signal to colour the nodes by.
+
+    Examples
+    --------
+    >>> figure = gt.plot.graph(gt.graphs.grid(3, 4), "grid.png")
+    """
+    from gtnly.plot import charts, figures
+
+    return figures.saved(charts.of_graph(edges, positions, labels, values), path)

@@ -1,0 +1,92 @@
+"""Use gtnly's layers inside PyTorch models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from gtnly import backend
+from gtnly.hosting import Guest
+from gtnly.module import Module, convert, require_module
+
+__all__ = ["Wrapped", "unwrap", "wrap"]
+
+
+class Wrapped(torch.nn.Module):
+    """A gtnly model as a `torch.nn.Module`. Its `state_dict` has the model's paths as keys."""
+
+    def __init__(self, model: Module) -> None:
+        super().__init__()
+        model = convert(model, "pytorch")
+        trainable = model.parameters(trainable=True)
+        self._guest = Guest(model)
+        self._places: list[tuple[str, ...]] = []
+        for path, array in model.state().items():
+            owner, place = self, []
+            *folders, leaf = path.split(".")
+            for folder in folders:
+                place.append(_free_name(owner, folder, reuse=True))
+                if place[-1] not in owner._modules:
+                    owner.add_module(place[-1], torch.nn.Module())
+                owner = getattr(owner, place[-1])
+            name = _free_name(owner, leaf, reuse=False)
+            if path in self._guest.parameters:
+                owner.register_parameter(name, torch.nn.Parameter(array, path in trainable))
+            else:
+                owner.register_buffer(name, array)
+            self._places.append((*place, name))
+
+    def _arrays(self) -> list[torch.Tensor]:
+        arrays = []
+        for place in self._places:  # by name, since PyTorch's tools replace the tensors
+            item = self
+            for name in place:
+                item = getattr(item, name)
+            arrays.append(item)
+        return arrays
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        key = None
+        if self.training and self._guest.draws:  # from torch's generator, as its dropout is
+            key = torch.randint(2**31 - 1, (), dtype=torch.int32)
+        return self._guest(self._arrays(), self.training, key, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Wrapped({self._guest.blueprint.build(self._arrays())})"
+
+
+def _free_name(owner: torch.nn.Module, name: str, reuse: bool) -> str:
+    """Avoid names that a module already has, such as ``type``."""
+    while not name or (hasattr(owner, name) and not (reuse and name in owner._modules)):
+        name += "_"
+    return name
+
+
+def wrap(model: Module) -> Wrapped:
+    """Return a `torch.nn.Module` that owns a copy of a model's weights.
+
+    The model may be on any backend, and TensorLy's setting is neither read nor changed.
+
+    >>> import torch, gtnly.torch
+    >>> layer = gtnly.torch.wrap(gt.nn.Linear(gt.TT(64, 64, rank=2)))
+    >>> list(layer.state_dict())
+    ['bias', 'operator.cores.0', 'operator.cores.1']
+    """
+    require_module(model, "gtnly.torch.wrap")
+    return Wrapped(model)
+
+
+def unwrap(module: Wrapped) -> Any:
+    """Return a gtnly model, on PyTorch, with a copy of a wrapped module's current weights."""
+    module = getattr(module, "_orig_mod", module)  # from torch.compile
+    if not isinstance(module, Wrapped):
+        raise TypeError(f"unwrap takes what wrap returned; got {type(module).__name__}.")
+    guest, arrays = module._guest, module._arrays()
+    trainable = {path: x.requires_grad for path, x in zip(guest.paths, arrays, strict=True)}
+    return guest.model([x.detach().clone() for x in arrays], trainable)
+
+
+# Look these types up now. The first look-up imports a module, which a compiler cannot trace.
+for _value in (torch.empty(0), torch.nn.Parameter(torch.empty(0)), 0, 0.0, False, None):
+    backend.find(_value)

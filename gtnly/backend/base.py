@@ -212,6 +212,14 @@ class Backend:
     def tanh_gradient(self, gradient: Array, y: Array) -> Array:
         return self.multiply(gradient, self.subtract(1.0, self.multiply(y, y)))
 
+    def sparse_matmul_by_edges(
+        self, values: Array, x: Array, pattern: Pattern, transposed: bool
+    ) -> Array:
+        """Multiply by passing a message along each edge, for compilers without sparse kernels."""
+        rows, columns = pattern[:2][:: -1 if transposed else 1]
+        messages = self.multiply(self.take(x, columns, 0), values[:, None])
+        return self.scatter_add(messages, rows, pattern.shape[transposed])
+
     def edge_products(self, a: Array, b: Array, pattern: Pattern) -> Array:
         """Return ``a @ b.T`` at the pattern's entries, in blocks so that memory stays small."""
         block = max(2**18 // (a.shape[1] or 1), pattern.rows.shape[0] // 64) + 1

@@ -151,10 +151,8 @@ class PyTorchBackend(Backend):
         return self.tensorly.matmul(a, b)
 
     def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
-        if torch.compiler.is_compiling():  # compilers and ONNX have no sparse tensors
-            rows, columns = pattern[:2][:: -1 if transposed else 1]
-            messages = x.index_select(0, columns) * values[:, None]
-            return self.scatter_add(messages, rows, pattern.shape[transposed])
+        if torch.compiler.is_compiling():
+            return self.sparse_matmul_by_edges(values, x, pattern, transposed)
         return _SparseProduct.apply(values, x, pattern, transposed)
 
     def known(self, size: Any) -> int | None:

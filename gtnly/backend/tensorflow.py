@@ -163,6 +163,8 @@ class TensorFlowBackend(Backend):
         return tf.math.unsorted_segment_sum(x, indices, size)
 
     def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
+        if tf.__internal__.get_enclosing_xla_context() is not None:
+            return self.sparse_matmul_by_edges(values, x, pattern, transposed)
         entries = tf.cast(tf.stack([pattern.rows, pattern.columns], axis=1), tf.int64)
         wide = tf.float64 if x.dtype == tf.float64 else tf.float32
 
@@ -200,7 +202,7 @@ class TensorFlowBackend(Backend):
             and axes == 2
             and stride[0] == stride[1]
         )
-        if (groups > 1 and not depthwise) or min(max(stride), max(dilation)) > 1:
+        if (groups > 1 and not depthwise) or min(max(stride), max(dilation)) > 1 or x.shape[0] == 0:
             return super().convolve(
                 x, kernel, window
             )  # these lack a kernel or its gradient on CPUs

@@ -61,6 +61,8 @@ class Product(NamedTuple):
     right: Operand | None
     cost: float
     kernel: str = ""
+    #: Whether the operands are multiplied element by element instead.
+    broadcast: bool = False
 
 
 def copy_cost(labels: Labels, order: Labels, sizes: Sizes) -> float:
@@ -119,9 +121,19 @@ def _sorted(labels: Labels, order: Labels, others_first: bool) -> Labels:
 def merge(name: str, a: Term, b: Term, keep: Set[str], sizes: Sizes, order: Labels) -> Product:
     """Contract two cores. Sorting by `order` now makes a later copy of the result cheaper."""
     both, summed, rows, columns = _split(a, b, keep)
-    left = _matrix(a, both, _sorted(rows, order, others_first=True), summed)
-    right = _matrix(b, both, summed, _sorted(columns, order, others_first=False))
-    return _product(name, left, right, sizes)
+    rows, columns = (
+        _sorted(rows, order, others_first=True),
+        _sorted(columns, order, others_first=False),
+    )
+    if not summed and BATCH not in both and sizes.of(both) >= min(8, sizes.of(columns)):
+        # A Khatri-Rao product runs fastest along the shared axis, where factors have it anyway.
+        left, right = Operand(a, (rows, (), both)), Operand(b, ((), columns, both))
+        result = Term(name, rows + columns + both)
+        copies = sum(copy_cost(x.term.labels, x.order, sizes) for x in (left, right))
+        return Product(
+            result, left, right, CALL + copies + sizes.of(result.labels) * COPY, broadcast=True
+        )
+    return _product(name, _matrix(a, both, rows, summed), _matrix(b, both, summed, columns), sizes)
 
 
 def _free_orders(free: Labels, outputs: Labels) -> list[Labels]:

@@ -63,10 +63,14 @@ class Plan:
         steps, lines = [], []
         for p in products:
             left, right = _view(p.left, sizes), p.right and _view(p.right, sizes)
-            outer = right is not None and left.shape[-2 if left.transposed else -1] == 1
+            outer = p.broadcast or left.shape[-2 if left.transposed else -1] == 1
             steps.append(Step(p.result.name, left, right, p.kernel, outer, p.left.groups[0]))
             operands = [_text(x, sizes) for x in (p.left, p.right) if x]
-            action = f"{p.kernel}({operands[0]})" if p.kernel else " @ ".join(operands)
+            action = (
+                f"{p.kernel}({operands[0]})"
+                if p.kernel
+                else (" * " if outer else " @ ").join(operands)
+            )
             lines.append(f"{p.result.name}[{' '.join(p.result.labels)}] = {action}")
         last_copy = copy_cost(result.term.labels, result.order, sizes)
         if last_copy:

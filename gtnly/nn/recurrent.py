@@ -106,7 +106,7 @@ class Recurrent(Module):
             weights = [self.inputs.matrix(), matrix, *biases]
             return backend.recurrence(self.cell, ops.cast_like(x, matrix), start(matrix), weights)
 
-        projected = self.inputs.apply(ops.transpose(x, (1, 0, 2)))
+        projected = ops.transpose(self.inputs.apply(x), (1, 0, 2))
         biases = [ops.cast_like(bias, projected) for bias in biases]
         current, outputs = start(projected), []
         for from_input in ops.unstack(ops.add(projected, biases[0]) if biases else projected):

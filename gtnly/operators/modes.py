@@ -52,7 +52,7 @@ def balanced(size: int, count: int) -> Modes:
 
     def badness(modes: Modes) -> float:
         padding = math.prod(modes) / size - 1
-        return padding + 0.04 * (padding > 0) + 0.06 * math.log(max(modes) / min(modes))
+        return padding + 0.05 * (padding > 0) + 0.06 * math.log(max(modes) / min(modes))
 
     return min(_candidates(size, count, 1), key=badness)
 

@@ -92,7 +92,7 @@ class Blast(Factorized):
     """Blocks with shared bases (BLAST): block (p, q) is ``U[p] @ diag(S[p, q]) @ V[q].T``.
 
     The cores are `U` (blocks, rows, rank), `S` (blocks, blocks, rank) and `V` (blocks, columns,
-    rank). A side is one number, to be cut into `blocks`, or the pair (blocks, size of a block).
+    rank). A side is one number, to be cut into `blocks`, or modes whose first is their number.
     `rank` and `keep` are as in `Factorized`.
 
     >>> gt.Blast(64, 64, rank=4, blocks=4).num_parameters()
@@ -112,12 +112,10 @@ class Blast(Factorized):
 
     def modes_for(self, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
         def cut(side: Modes) -> Modes:
-            if len(side) > 2:
-                raise ValueError(
-                    f"A side of Blast is a size, or (blocks, size of a block); got {side}."
-                )
+            if len(side) > 1:
+                return side[0], math.prod(side[1:])
             block = -(-side[0] // (order or 1))
-            return side if len(side) == 2 else (-(-side[0] // block), block)
+            return -(-side[0] // block), block
 
         return cut(checks.counts(in_size, "in_size")), cut(checks.counts(out_size, "out_size"))
 

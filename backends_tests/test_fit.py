@@ -227,6 +227,8 @@ def test_predict():
         ({"data": (normal(5, 4), normal(5, 2))}, "expects size 3"),
         ({"validation": (normal(5, 4), normal(5, 2))}, "expects size 3"),
         ({"validation": (normal(5, 3), normal(5, 2) * np.nan)}, "nothing to score"),
+        ({"loss": lambda p, y: float(ops.to_numpy(ops.sum(p)))}, "The loss has no gradient"),
+        ({"loss": lambda p, y: ops.greater(p, y)}, "The loss has no gradient"),
         ({"epochs": 0}, "epochs must be at least 1"),
         ({"lr": -1}, "lr must lie"),
         ({"optimizer": "lion"}, "Choose from sgd, adam, adamw"),

@@ -151,6 +151,7 @@ def test_nearest_neighbours_scale_to_large_graphs():
         (lambda: graphs.gcn(np.ones((4, 5))), "square matrix or an edge list"),
         (lambda: graphs.gcn(-A), "at least 0"),
         (lambda: graphs.gcn(A * np.nan), "NaN"),
+        (lambda: graphs.gcn([(0, 1, 1), (1, 0, 1), (1, 1, 0)]), "matrix or three weighted"),
         (lambda: graphs.gcn("ring"), "real numbers"),
         (lambda: graphs.gcn([("a", "b")]), "Pass the names"),
         (lambda: graphs.gcn([("a", "b")], nodes=["a"]), "'b', which is not in"),

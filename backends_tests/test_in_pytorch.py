@@ -79,7 +79,7 @@ def test_exports_and_runs_in_onnxruntime_with_a_dynamic_batch(case, tmp_path):
     import onnxruntime
 
     _, module, batch = case
-    shapes = (({0: torch.export.Dim("batch")},),)
+    shapes = ({0: torch.export.Dim("batch")},)
     program = torch.export.export(module, (batch(3),), dynamic_shapes=shapes)
     torch.onnx.export(program, f=tmp_path / "model.onnx", verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

@@ -41,10 +41,9 @@ def test_shared_parameters_sum_their_gradients():
 def test_frozen_and_unused_parameters():
     model = Tied()
     model.first.freeze()
-    _, gradients = gt.value_and_grad(lambda m: ops.sum(m.offset))(model)
-    assert list(gradients) == ["gains.a"]
-    assert_close(gradients["gains.a"], 0.0)
-    assert "first.weight" in model.freeze(False).parameters(trainable=True)
+    assert list(gt.value_and_grad(lambda m: m.gains["a"])(model)[1]) == ["gains.a"]
+    _, gradients = gt.value_and_grad(lambda m: m.gains["a"])(model.freeze(False))
+    assert_close(gradients["first.weight"], np.zeros((2, 2)))
 
 
 def test_bind_copies_and_closures_follow():

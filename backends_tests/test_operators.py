@@ -152,6 +152,7 @@ def test_a_learned_graph_and_learned_edge_weights_recover_a_shift():
         (lambda: gt.Circulant(4, 5), "1 to 4 taps"),
         (lambda: gt.Circulant(6, 2).quantized(), "power of 2"),
         (lambda: gt.Polynomial(gt.Dense(2, 3), 2), "square"),
+        (lambda: gt.Tucker((4,) * 10, (4,) * 10, rank=4), "past the limit"),
         (lambda: gt.Dense(3.5, 2), "in_size must be a whole number"),
         (lambda: gt.Dense.from_matrix([[np.nan]]), "NaN"),
         (lambda: gt.Dense.from_matrix([[1j]]), "real numbers"),

@@ -76,7 +76,6 @@ CASES = {
         lambda x: (x - x.mean(-1)[..., None]) / np.sqrt(x.var(-1) + 1e-5)[..., None],
         X,
     ),
-    "lerp": (lambda a, b: gt.backend.of(a).lerp(a, b, 0.1), lambda a, b: 0.9 * a + 0.1 * b, X, Y),
     "reshape": (lambda x: ops.reshape(x, (-1, 6)), lambda x: x.reshape(-1, 6), X),
     "transpose": (lambda x: ops.transpose(x, (1, 2, 0)), lambda x: x.transpose(1, 2, 0), X),
     "moveaxis": (lambda x: ops.moveaxis(x, -1, 0), lambda x: np.moveaxis(x, -1, 0), X),

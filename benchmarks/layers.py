@@ -26,7 +26,7 @@ from timing import print_row, race
 
 
 def step(layer, x, call=None):
-    """Return a function that runs a module, or `call` with that module's weights, there and back."""
+    """Return a function that runs a module, or `call` on its weights, forward and backward."""
     layer = gtnly.torch.wrap(layer) if isinstance(layer, gt.Module) else layer
     call, weights = call or layer, [w for w in layer.parameters() if w.requires_grad]
     weights += [x.requires_grad_()] if x.is_floating_point() else []

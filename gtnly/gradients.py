@@ -11,19 +11,23 @@ from typing import Any
 from gtnly import backend, ops, tree
 from gtnly.autodiff import differentiate
 from gtnly.backend import Array
-from gtnly.module import Module, require_module
+from gtnly.module import Module, parameters_in, require_module
 
 
 class Weights:
     """A model's trainable parameters in a fixed order, and the means to swap others in."""
 
     def __init__(self, model: Module) -> None:
-        trainable = model.parameters(trainable=True)
-        self.paths, self.arrays = list(trainable), list(trainable.values())
+        slots = list(model.slots())
+        self.trainable = parameters_in(slots, trainable=True)
+        if not self.trainable:
+            raise ValueError(
+                "The model has no parameters to train: it has none, or all are frozen."
+            )
+        self.paths = sorted(self.trainable)  # an order that checkpoints can rely on
+        self.arrays = [self.trainable[path] for path in self.paths]
         ids = set(map(id, self.arrays))
-        self._slots = [
-            (vars(m), name, vars(m)[name]) for _, m, name, x in model.slots() if id(x) in ids
-        ]
+        self._slots = [(vars(m), name, vars(m)[name]) for _, m, name, x in slots if id(x) in ids]
 
     def put(self, arrays: Sequence[Array]) -> None:
         """Put other arrays in the parameters' places."""
@@ -83,6 +87,6 @@ def value_and_grad(function: Callable[..., Array]) -> Callable[..., tuple[Array,
             return ops.reshape(value, ()), []
 
         value, _, gradients = differentiate(backend.of(*weights.arrays), objective, weights.arrays)
-        return value, dict(zip(weights.paths, gradients, strict=True))
+        return value, weights.trainable | dict(zip(weights.paths, gradients, strict=True))
 
     return differentiated

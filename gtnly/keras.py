@@ -30,13 +30,14 @@ class Wrapped(keras.layers.Layer):
         super().__init__(**kwargs)
         if keras.backend.backend() not in _BACKENDS:
             raise ValueError(
-                f"gtnly runs under Keras on {' or '.join(_BACKENDS)}, not {keras.backend.backend()}."
+                f"gtnly runs under Keras on {' or '.join(_BACKENDS)}, not "
+                f"{keras.backend.backend()}."
             )
         model = convert(model, _BACKENDS[keras.backend.backend()], dtype=self.variable_dtype)
         self._guest = Guest(model)
         self._held = _Held(model)
         trainable = model.parameters(trainable=True)
-        for path, x in model.parameters().items():
+        for path, x in sorted(model.parameters().items()):  # Keras saves weights by position
             self._held.arrays[path] = self.add_weight(
                 name=path.replace("/", "_"),
                 shape=tuple(x.shape),
@@ -132,7 +133,7 @@ def wrap(model: Module, **kwargs: Any) -> Wrapped:
 
 
 def unwrap(layer: Wrapped) -> Any:
-    """Return a gtnly model, on Keras's backend, with a copy of a wrapped layer's current weights."""
+    """Return a gtnly model, on Keras's backend, with a copy of a wrapped layer's weights."""
     if not isinstance(layer, Wrapped):
         raise TypeError(f"unwrap takes what wrap returned; got {type(layer).__name__}.")
     guest = layer._guest

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from gtnly import backend, ops, tree
 from gtnly.backend import Array
 from gtnly.blueprint import Blueprint
 from gtnly.summary import summary
+
+#: Where an array is held: its path, its owner, the owner's attribute, and the array.
+Slot: TypeAlias = tuple[str, "Module", str, Array]
 
 
 class Parameter:
@@ -114,8 +117,8 @@ class Module:
                 pending += [(tree.join(prefix, p), m) for p, m in module.children().items()][::-1]
         return dict(found.values())
 
-    def slots(self) -> Iterator[tuple[str, Module, str, Array]]:
-        """Yield (path, owner, attribute, array) for each place where an array is held."""
+    def slots(self) -> Iterator[Slot]:
+        """Yield each place where an array is held."""
         for prefix, module in self.modules().items():
             for attribute, value in vars(module).items():
                 for path, leaf in tree.leaves(value, tree.join(prefix, attribute)):
@@ -129,16 +132,11 @@ class Module:
 
     def state(self) -> dict[str, Array]:
         """Return every array, parameter or constant, by path."""
-        found: dict[int, tuple[str, Array]] = {}
-        for path, _, _, array in self.slots():
-            found.setdefault(id(array), (path, array))
-        return dict(found.values())
+        return _first_paths(self.slots())
 
     def parameters(self, trainable: bool = False) -> dict[str, Array]:
         """Return the parameters by path; with `trainable`, only those that are not frozen."""
-        owned = [(m, id(x)) for _, m, name, x in self.slots() if name in m._parameter_names]
-        chosen = {x for _, x in owned} - {x for m, x in owned if trainable and m.frozen}
-        return {path: x for path, x in self.state().items() if id(x) in chosen}
+        return parameters_in(list(self.slots()), trainable)
 
     def num_parameters(self) -> int:
         """Return how many numbers the parameters hold."""
@@ -204,6 +202,19 @@ class Module:
             if shape != expected:
                 raise ValueError(f"{path!r} has shape {expected}, but got an array of {shape}.")
         return state
+
+
+def _first_paths(slots: Iterable[Slot]) -> dict[str, Array]:
+    found: dict[int, tuple[str, Array]] = {}
+    for path, _, _, array in slots:
+        found.setdefault(id(array), (path, array))
+    return dict(found.values())
+
+
+def parameters_in(slots: list[Slot], trainable: bool) -> dict[str, Array]:
+    owned = [(m, id(x)) for _, m, name, x in slots if name in m._parameter_names]
+    chosen = {x for _, x in owned} - {x for m, x in owned if trainable and m.frozen}
+    return _first_paths(slot for slot in slots if id(slot[3]) in chosen)
 
 
 def is_array(value: Any) -> bool:

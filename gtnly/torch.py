@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import Any
 
 import torch
@@ -46,14 +47,16 @@ class Wrapped(torch.nn.Module):
             arrays.append(item)
         return arrays
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        key = None
+    def forward(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        # The first input is named so that exporters take `dynamic_shapes` in the usual form.
+        args, key = args if x is None else (x, *args), None
         if self.training and self._guest.draws:  # from torch's generator, as its dropout is
             key = torch.randint(2**31 - 1, (), dtype=torch.int32)
         return self._guest(self._arrays(), self.training, key, *args, **kwargs)
 
     def __repr__(self) -> str:
-        return f"Wrapped({self._guest.blueprint.build(self._arrays())})"
+        table = str(self._guest.blueprint.build(self._arrays()))
+        return f"Wrapped(\n{textwrap.indent(table, '  ')}\n)"
 
 
 def _free_name(owner: torch.nn.Module, name: str, reuse: bool) -> str:
@@ -77,7 +80,7 @@ def wrap(model: Module) -> Wrapped:
     return Wrapped(model)
 
 
-def unwrap(module: Wrapped) -> Any:
+def unwrap(module: Any) -> Any:
     """Return a gtnly model, on PyTorch, with a copy of a wrapped module's current weights."""
     module = getattr(module, "_orig_mod", module)  # from torch.compile
     if not isinstance(module, Wrapped):

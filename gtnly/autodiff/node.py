@@ -136,6 +136,9 @@ class Node(Traced):
     def max(self, axis: Any = None, *, keepdims: bool = False) -> Array:
         return self.backend.max(self, self._axes(axis), keepdims) if self.ndim else self
 
+    def min(self, axis: Any = None, *, keepdims: bool = False) -> Array:
+        return -(-self).max(axis, keepdims=keepdims)
+
     def mean(self, axis: Any = None, *, keepdims: bool = False) -> Array:
         return self.sum(axis, keepdims=keepdims) / math.prod(
             self.shape[i] for i in self._axes(axis)
@@ -152,6 +155,8 @@ class Node(Traced):
         if method == "__call__" and not kwargs:
             if name in _UNARY:
                 return getattr(self.backend, _UNARY[name])(self)
+            if name == "square":
+                return self * self
             if name in _BINARY:
                 first = args[0] is self
                 return getattr(self, _BINARY[name][not first])(args[first])
@@ -168,6 +173,12 @@ def _unsupported(what: str) -> TypeError:
         f"{what} would lose the gradient. Use gt.ops on arrays that are being differentiated, "
         "or gt.ops.stop_gradient to leave the gradient behind."
     )
+
+
+def _dot(a: Array, b: Array) -> Array:
+    if not a.ndim or b.ndim not in (1, 2):
+        raise _unsupported("numpy.dot of these shapes")
+    return a @ b
 
 
 def _concatenate(arrays: Any, axis: int = 0) -> Array:
@@ -205,9 +216,10 @@ _BINARY = {
     "bitwise_or": ("__or__", "__or__"),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(Node, name) for name in ("reshape", "transpose", "sum", "max", "mean")},
+    **{name: getattr(Node, name) for name in ("reshape", "transpose", "sum", "max", "min", "mean")},
     "shape": lambda x: x.shape,
     "where": lambda *args: of(*args).where(*args),
+    "dot": _dot,
     "concatenate": _concatenate,
     "stack": _stack,
     "moveaxis": _moveaxis,

@@ -107,7 +107,6 @@ RULES: dict[str, Any] = {
     "multiply": lambda b, i, g, y, *factors: b.multiply(g, factors[1 - i]),
     "divide": _divide,
     "power": _power,
-    "lerp": lambda b, i, g, y, start, end, share: b.multiply(g, share if i else 1 - share),
     "negative": lambda b, i, g, y, x: b.negative(g),
     "abs": lambda b, i, g, y, x: b.multiply(g, b.sign(x)),
     "exp": lambda b, i, g, y, x: b.multiply(g, y),

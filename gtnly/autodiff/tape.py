@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from gtnly.autodiff.node import Node, NotReplayableError
 from gtnly.autodiff.rules import RULES, WITHOUT_GRADIENT
-from gtnly.backend.base import FLOATS, Array, Backend, Gradients, Objective
+from gtnly.backend.base import FLOATS, Array, Backend, DisconnectedError, Gradients, Objective
 
 
 def value_of(x: Any) -> Any:
@@ -82,7 +82,7 @@ class Tape(Backend):
             for p in parameters
         ]
         value, others = objective(list(leaves))
-        gradients = self._reverse(value, leaves, nested) if leaves else []
+        gradients = self._reverse(value, leaves, nested)
         if nested:
             return value, others, gradients
         return value_of(value), [value_of(x) for x in others], gradients
@@ -97,9 +97,9 @@ class Tape(Backend):
                 active.add(node.serial)
                 path.append(node)
 
-        totals: dict[int, Array] = {}
-        if type(output) is Node:
-            totals[output.serial] = self.inner.add(self.zeros((), output), 1.0)
+        if type(output) is not Node or output.serial not in active:
+            raise DisconnectedError
+        totals = {output.serial: self.inner.add(self.zeros((), output), 1.0)}
         for node in reversed(path):
             if (g := totals.pop(node.serial, None)) is None:
                 continue

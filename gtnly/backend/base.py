@@ -27,6 +27,16 @@ DTYPES = (*FLOATS, "bool", "uint8", "int8", "int16", "int32", "int64", "complex6
 _FROM_TENSORLY = ("reshape", "transpose", "where", "exp", "log", "sqrt", "tanh", "abs")
 
 
+class DisconnectedError(TypeError):
+    """What is to be differentiated was not computed from the parameters."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The loss has no gradient, since it does not follow from any trainable parameter. "
+            "Compute it with gt.ops, without passing through float(), NumPy or stop_gradient."
+        )
+
+
 class Pattern(NamedTuple):
     """Where a sparse matrix has entries, sorted by row, with the same for its transpose."""
 
@@ -48,6 +58,8 @@ class Backend:
     """
 
     name: str
+    #: Whether an array's values can be changed in place.
+    mutable = True
     #: The library's dtype for each name in `DTYPES` that it supports, and the reverse.
     dtypes: dict[str, Any]
     dtype_names: dict[Any, str]
@@ -205,9 +217,6 @@ class Backend:
         x = self.subtract(x, self.multiply(self.sum(x, axes, True), share))
         variance = self.multiply(self.sum(self.multiply(x, x), axes, True), share)
         return self.divide(x, self.sqrt(self.add(variance, eps)))
-
-    def lerp(self, a: Array, b: Array, share: float) -> Array:
-        return self.add(a, self.multiply(self.subtract(b, a), share))
 
     def tanh_gradient(self, gradient: Array, y: Array) -> Array:
         return self.multiply(gradient, self.subtract(1.0, self.multiply(y, y)))

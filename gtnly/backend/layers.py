@@ -23,7 +23,7 @@ def zero_padded(b: Any, x: Any, window: Window) -> Any:
 
 
 def convolve(b: Any, x: Any, kernel: Any, window: Window) -> Any:
-    """Take x (samples, *space, in) and a kernel (out, in / groups, *taps) to (samples, ..., out)."""
+    """Convolve x (samples, *space, in) with a kernel (out, in / groups, *taps)."""
     (out, share, *taps), groups = kernel.shape, window.groups
     x = zero_padded(b, x, window)
     slices = [
@@ -62,7 +62,7 @@ def visible(b: Any, q: Any, k: Any, mask: Any, causal: bool) -> Any:
 
 
 def attention_weights(b: Any, q: Any, k: Any, mask: Any, causal: bool) -> Any:
-    """Take queries and keys (samples, heads, steps, d) to weights. With no key to see, they are 0."""
+    """Take queries and keys (samples, heads, steps, d) to weights; 0 if no key is visible."""
     scores = b.matmul(b.multiply(q, 1 / math.sqrt(q.shape[-1])), k, False, True)
     allowed = visible(b, q, k, mask, causal)
     if allowed is None:

@@ -12,7 +12,15 @@ import torch
 from torch.nn import functional
 
 from gtnly.backend import layers
-from gtnly.backend.base import DTYPES, Array, Backend, Gradients, Objective, Pattern
+from gtnly.backend.base import (
+    DTYPES,
+    Array,
+    Backend,
+    DisconnectedError,
+    Gradients,
+    Objective,
+    Pattern,
+)
 from gtnly.backend.layers import Window
 
 _NATIVE = {
@@ -32,7 +40,6 @@ _NATIVE = {
     "softmax": torch.softmax,
     "log_softmax": torch.log_softmax,
     "tanh_gradient": torch.ops.aten.tanh_backward.default,
-    "lerp": torch.lerp,
     "stop_gradient": torch.detach,
     "bitwise_and": torch.bitwise_and,
     "bitwise_xor": torch.bitwise_xor,
@@ -42,6 +49,10 @@ _NATIVE = {
     "argmax": torch.argmax,
     "broadcast_to": torch.broadcast_to,
 }
+
+
+def _exporting() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 class PyTorchBackend(Backend):
@@ -86,7 +97,7 @@ class PyTorchBackend(Backend):
         return functional.pad(x, (0, 0) * (x.ndim - 1 - axis) + (before, after))
 
     def standardize(self, x: Array, eps: float) -> Array:
-        return functional.layer_norm(x, x.shape[-1:], eps=eps)
+        return functional.layer_norm(x, [int(x.shape[-1])], eps=eps)
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
         return x.index_select(axis, indices)
@@ -107,9 +118,15 @@ class PyTorchBackend(Backend):
             x, padding = layers.zero_padded(self, x, window), (0,) * len(padding)
         convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[x.ndim - 3]
         y = convolve(
-            x.movedim(-1, 1), kernel, None, window.stride, padding, window.dilation, window.groups
+            x.movedim(x.ndim - 1, 1),
+            kernel,
+            None,
+            window.stride,
+            padding,
+            window.dilation,
+            window.groups,
         )
-        return y.movedim(1, -1)
+        return y.movedim(1, x.ndim - 1)
 
     def attention(self, q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
         if mask is None:
@@ -121,11 +138,7 @@ class PyTorchBackend(Backend):
         )
 
     def fuses_recurrence(self, x: Array) -> bool:
-        return (
-            not torch.compiler.is_compiling()
-            and not torch.is_autocast_enabled(x.device.type)
-            and x.numel() > 0
-        )
+        return not _exporting() and not torch.is_autocast_enabled(x.device.type) and x.numel() > 0
 
     def recurrence(
         self, cell: str, x: Array, state: Sequence[Array], weights: Sequence[Array]
@@ -145,13 +158,14 @@ class PyTorchBackend(Backend):
         return y, [part[0] for part in last]
 
     def matmul(self, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
-        a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+        a = a.transpose(-1, -2) if transpose_a else a
+        b = b.transpose(-1, -2) if transpose_b else b
         if a.ndim == 2 and b.ndim == 3:  # matmul would copy all of `b` to transpose it
             return torch.bmm(a.expand(b.shape[0], -1, -1), b)
         return self.tensorly.matmul(a, b)
 
     def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
-        if torch.compiler.is_compiling():
+        if _exporting():
             return self.sparse_matmul_by_edges(values, x, pattern, transposed)
         return _SparseProduct.apply(values, x, pattern, transposed)
 
@@ -170,10 +184,9 @@ class PyTorchBackend(Backend):
         leaves = [p.detach().requires_grad_() for p in parameters]
         with torch.enable_grad():
             value, others = objective(leaves)
-        if value.requires_grad and leaves:
-            gradients = list(torch.autograd.grad(value, leaves, materialize_grads=True))
-        else:
-            gradients = [torch.zeros_like(p) for p in leaves]
+        if not value.requires_grad:
+            raise DisconnectedError
+        gradients = list(torch.autograd.grad(value, leaves, materialize_grads=True))
         return value.detach(), [x.detach() for x in others], gradients
 
 

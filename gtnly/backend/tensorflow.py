@@ -14,7 +14,16 @@ import numpy as np
 import tensorflow as tf
 
 from gtnly.backend import layers
-from gtnly.backend.base import DTYPES, Array, Backend, Function, Gradients, Objective, Pattern
+from gtnly.backend.base import (
+    DTYPES,
+    Array,
+    Backend,
+    DisconnectedError,
+    Function,
+    Gradients,
+    Objective,
+    Pattern,
+)
 from gtnly.backend.layers import Window
 
 _MAX_BROADCAST_RANK = 5
@@ -113,6 +122,7 @@ _NATIVE = {
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
+    mutable = False
 
     def __init__(self) -> None:
         super().__init__({name: tf.as_dtype(name) for name in DTYPES})
@@ -228,8 +238,15 @@ class TensorFlowBackend(Backend):
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(leaves)
             value, others = objective(leaves)
-        gradients = tape.gradient(value, leaves, unconnected_gradients="zero")
-        return value, others, [tf.convert_to_tensor(g) for g in gradients]
+        gradients = tape.gradient(value, leaves)
+        if all(g is None for g in gradients):
+            raise DisconnectedError
+        pairs = zip(gradients, leaves, strict=True)
+        return (
+            value,
+            others,
+            [tf.zeros_like(p) if g is None else tf.convert_to_tensor(g) for g, p in pairs],
+        )
 
 
 BACKEND = TensorFlowBackend()

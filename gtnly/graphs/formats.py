@@ -80,6 +80,11 @@ def adjacency(graph: Any, *, nodes: Nodes = None, directed: bool = False) -> csr
 
 def _is_edge_list(graph: Any) -> bool:
     if isinstance(graph, list) and all(isinstance(edge, tuple) for edge in graph):
+        if len(graph) == 3 and graph == list(zip(*graph, strict=False)):
+            raise ValueError(
+                "These tuples may be a symmetric matrix or three weighted edges. Pass an array "
+                "for a matrix, or call gt.graphs.from_edges."
+            )
         return True
     shape = tuple(graph.shape if backend.find(graph) else np.shape(graph))
     return len(shape) == 2 and shape[0] != shape[1] and (shape[1] in (2, 3) or shape[0] == 2)

@@ -10,11 +10,11 @@ from gtnly.backend import Array
 from gtnly.nn.activations import ActivationLike
 from gtnly.nn.affine import Affine
 from gtnly.nn.kernels import Stage, make_kernel, stage_weights, stages_of
+from gtnly.nn.padding import PADDING_MODES, checked_padding, extended, per_axis
 from gtnly.operators import as_operator
 from gtnly.operators.factorized import Rank
 from gtnly.operators.modes import Size
 
-_PADDING_MODES = ("zeros", "reflect", "circular", "replicate")
 #: A depthwise multiply-add, and writing one number between stages, in dense multiply-adds.
 _DEPTHWISE, _WRITE = 12, 40
 
@@ -76,16 +76,16 @@ class Conv(Affine):
                 "kernel_size needs 1 to 3 sizes; Conv1d, Conv2d and Conv3d take one number."
             )
         self.kernel_size, self.stride, self.dilation = (
-            checks.counts(_each(value, axes, name), name)
+            checks.counts(per_axis(value, axes, name), name)
             for name, value in [
                 ("kernel_size", kernel_size),
                 ("stride", stride),
                 ("dilation", dilation),
             ]
         )
-        self.padding = _checked_padding(padding, axes)
+        self.padding = checked_padding(padding, axes)
         self.padding_mode = checks.choice(
-            padding_mode, "padding_mode", {m: m for m in _PADDING_MODES}
+            padding_mode, "padding_mode", {m: m for m in PADDING_MODES}
         )
         self.in_channels, out = (
             checks.count(in_channels, "in_channels"),
@@ -103,7 +103,8 @@ class Conv(Affine):
                 format = ops.to_numpy(format).reshape(out, -1)
             elif tuple(getattr(format, "shape", ())) != (out, math.prod(ins)) or rank or keep:
                 raise ValueError(
-                    f"Without rank or keep, give a kernel of shape {(out, *ins)} or an operator of shape {(out, math.prod(ins))}."
+                    f"Without rank or keep, give a kernel of shape {(out, *ins)} or an operator "
+                    f"of shape {(out, math.prod(ins))}."
                 )
             self.operator = as_operator(format, trainable=True)
         self._set_tail((out,) if bias else None, activation)
@@ -121,8 +122,10 @@ class Conv(Affine):
         channel_axis = -1 - axes * self.channels_first
         if len(x.shape) <= axes or x.shape[channel_axis] != self.in_channels:
             raise ValueError(
-                f"{type(self).__name__} expects {axes} spatial axes and {self.in_channels} channels on "
-                f"axis {channel_axis}, since channels_first={self.channels_first}; got {tuple(x.shape)}."
+                f"{type(self).__name__} expects {axes} spatial axes and {self.in_channels} "
+                "channels on "
+                f"axis {channel_axis}, since channels_first={self.channels_first}; got "
+                f"{tuple(x.shape)}."
             )
         x = ops.moveaxis(x, channel_axis, -1)
         leading, sample = ops.shape(x)[: -1 - axes], ops.shape(x)[-1 - axes :]
@@ -151,7 +154,7 @@ class Conv(Affine):
     def _convolved(self, x: Array, padding: list[tuple[int, int]]) -> Array:
         if self.padding_mode != "zeros":
             for axis, (before, after) in enumerate(padding, 1):
-                x = _extended(x, axis, before, after, self.padding_mode)
+                x = extended(x, axis, before, after, self.padding_mode)
             padding = [(0, 0)] * len(padding)
         stages = stages_of(self.operator, self._in_modes)
         if not stages or self._chain_cost(stages) >= math.prod(self.operator.shape):
@@ -215,42 +218,3 @@ class Conv3d(Conv):
     """`Conv` over three spatial axes."""
 
     dimensions = 3
-
-
-def _each(value: Any, axes: int, name: str) -> tuple[Any, ...]:
-    values = tuple(value) if isinstance(value, list | tuple) else (value,) * axes
-    if len(values) != axes:
-        raise ValueError(f"{name} needs one value, or one for each of {axes} axes; got {value}.")
-    return values
-
-
-def _checked_padding(padding: Any, axes: int) -> Any:
-    if isinstance(padding, str):
-        options = {"valid": ((0, 0),) * axes, "same": "same", "causal": "causal"}
-        return checks.choice(padding, "padding", options)
-    pairs = (_each(pair, 2, "padding") for pair in _each(padding, axes, "padding"))
-    return tuple(tuple(checks.count(n, "padding", minimum=0) for n in pair) for pair in pairs)
-
-
-def _extended(x: Array, axis: int, before: int, after: int, mode: str) -> Array:
-    """Pad one axis with its own values."""
-    size = ops.shape(x)[axis]
-    room = {"reflect": size - 1, "circular": size}.get(mode)
-    if room is not None and x.shape[axis] is not None and max(before, after) > room:
-        raise ValueError(
-            f"An axis of size {size} is too short for {max(before, after)} of {mode} padding."
-        )
-
-    def part(start: Any, count: int) -> Array:
-        return ops.narrow(x, axis, start, start + count)
-
-    if mode == "circular":
-        left, right = [part(size - before, before)], [part(0, after)]
-    elif mode == "reflect":
-        left, right = (
-            [ops.flip(part(1, before), axis)],
-            [ops.flip(part(size - 1 - after, after), axis)],
-        )
-    else:
-        left, right = [part(0, 1)] * before, [part(size - 1, 1)] * after
-    return ops.concatenate([*left, x, *right], axis) if before or after else x

@@ -99,7 +99,7 @@ class GTN(Affine):
         return tuple(name for name, operator in self.operators.items() if operator.dynamic)
 
     def forward(self, x: Array, **given: Array) -> Array:
-        """Apply the layer. `given` has, by mode, graphs for `PerSample` or masks for `Attention`."""
+        """Apply the layer. `given` has graphs for `PerSample` modes, and masks for `Attention`."""
         backend, operators, y = of(x), self.operators, x
         check_keywords(self, given)
         leading = backend.shape(x)[: self._first_mode(tuple(x.shape))]

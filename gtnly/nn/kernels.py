@@ -43,7 +43,7 @@ class Stage(NamedTuple):
 
 
 def stages_of(operator: Operator, ins: tuple[int, ...]) -> list[Stage]:
-    """Return a format's chain: narrow the channels, mix over space, widen. Or none, if it has none."""
+    """Return a format's chain, if it has one: narrow the channels, mix over space, widen."""
     space, out = tuple(range(len(ins) - 1)), operator.shape[0]
     if type(operator) is TT and (operator.in_modes, operator.out_modes[-1]) == ((*ins, 1), out):
         ranks = operator.rank[1:-1]

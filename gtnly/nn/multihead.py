@@ -54,7 +54,7 @@ class MultiHeadAttention(Module):
         return "source", "mask"
 
     def forward(self, x: Array, source: Array = None, mask: Array = None) -> Array:
-        """Attend from `x` to `source`, by default `x`. `mask` is true for the source's real steps."""
+        """Attend from `x` to `source`, by default `x`. `mask` is true for its real steps."""
         source = x if source is None else source
         if len(x.shape) < 2 or len(source.shape) != len(x.shape):
             raise ValueError(

@@ -30,6 +30,8 @@ def as_operator(matrix: Any, trainable: bool = False) -> Operator:
             f"Expected an operator, such as gt.Dense(in_size, out_size), or a matrix; "
             f"got {type(matrix).__name__}."
         )
+    if hasattr(matrix, "edges"):
+        raise TypeError("Make a shift of the graph first, with gt.graphs.gcn or its like.")
     is_sparse = scipy.sparse.issparse(matrix)
     if not is_sparse:
         matrix = real_values(matrix, "The matrix")

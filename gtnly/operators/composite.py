@@ -26,8 +26,8 @@ class Composite(Operator):
     def _set(self, parts: Sequence[Operator], shape: tuple[int, int], repeats: int = 1) -> None:
         self.parts, self.shape = list(parts), shape
         self.dynamic = any(part.dynamic for part in parts)
-        layout = next((part.kernel.layout for part in parts if part.kernel), "rows")
-        self.kernel = Kernel(layout, repeats * sum(part.cost for part in parts))
+        first = next((part.kernel for part in parts if part.kernel), Kernel("rows", 0))
+        self.kernel = Kernel(first.layout, repeats * sum(part.cost for part in parts))
 
     def multiply(self, x: Array, transposed: bool = False) -> Array:
         return self.act(x, 0 if self.kernel and self.kernel.layout == "columns" else 1, transposed)

@@ -161,7 +161,7 @@ def join_heads(x: Array, leading: tuple[Any, ...]) -> Array:
 
 
 def padding_mask(mask: Array, x: Array) -> Array:
-    """Spread a mask (*first axes of x, steps) over x (..., steps, features), for `ops.attention`."""
+    """Spread a mask (*first axes of x, steps) over all the samples of x (..., steps, size)."""
     if mask is None:
         return None
     *leading, steps, _ = ops.shape(x)

@@ -15,7 +15,7 @@ from gtnly.backend import Array, of
 from gtnly.contract import Kernel, Network, Plan, Planner, plan_product, run
 from gtnly.contract.search import JOBS, TYPICAL_ROWS
 from gtnly.module import Parameter
-from gtnly.operators.base import Operator, real_values
+from gtnly.operators.base import MAX_DENSE_ENTRIES, Operator, real_values
 from gtnly.operators.initial import initial_cores
 from gtnly.operators.modes import Modes, Size, choose_modes
 
@@ -95,6 +95,11 @@ class Factorized(Operator):
     def _plan_for(self, rank: Modes) -> None:
         self.rank: Any = rank[0] if len(rank) == 1 else rank
         self.planner = Planner(self.network_for(rank))
+        if (entries := self.planner.network.core_entries) > MAX_DENSE_ENTRIES:
+            raise ValueError(
+                f"At rank {self.rank} the cores hold {entries:,} numbers, past the limit of "
+                f"{MAX_DENSE_ENTRIES:,}. Lower the rank, or use fewer modes."
+            )
         self.kernel = Kernel("rows", self.planner(None).cost / TYPICAL_ROWS)
 
     def _requested_rank(self, rank: Any, keep: float | None) -> Modes:

@@ -98,7 +98,7 @@ class TimeDecay(Operator):
 
     def _scan(self, x: Array, log_decay: Array) -> Array:
         """Solve ``y[t] = decay * y[t - 1] + x[t]`` within blocks, then across their last rows."""
-        steps, columns = ops.shape(x)
+        steps, columns = int(x.shape[0]), ops.shape(x)[1]
         blocks = -(-steps // _BLOCK)
         x = ops.reshape(ops.pad(x, 0, after=blocks * _BLOCK - steps), (blocks, _BLOCK, columns))
         y = ops.matmul(self._powers(log_decay, self.lags, 0), x)

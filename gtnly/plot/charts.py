@@ -83,7 +83,13 @@ def of_graph(graph: Any, positions: Any, labels: Sequence[Any] | None, values: A
         )
     colours = GREEN if values is None else real_values(values, "values")
     dots = axes.scatter(
-        *places.T, c=colours, s=110 * thin**2, edgecolors="white", linewidths=thin, zorder=2
+        places[:, 0],
+        places[:, 1],
+        c=colours,
+        s=110 * thin**2,
+        edgecolors="white",
+        linewidths=thin,
+        zorder=2,
     )
     if values is not None:
         figure.colorbar(dots, shrink=0.7)

@@ -1,4 +1,4 @@
-"""A drawing as plain geometry, and the ways to put drawings together. One unit is a lane's height."""
+"""Drawings as plain geometry, and the ways to put them together. A lane is one unit high."""
 
 from __future__ import annotations
 

@@ -13,7 +13,8 @@ from gtnly import checks, ops, tree
 from gtnly.module import Module, require_module
 from gtnly.train.data import Arrays, Check, Stream, dataset
 from gtnly.train.feeder import Feeder, count_samples
-from gtnly.train.losses import Measure, Scorer
+from gtnly.train.losses import Measure
+from gtnly.train.scorer import Scorer
 
 
 @contextmanager

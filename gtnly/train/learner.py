@@ -19,9 +19,9 @@ from gtnly.module import Module
 from gtnly.random import Noise
 from gtnly.train.data import Run
 from gtnly.train.feeder import Feeder
-from gtnly.train.losses import Scorer
 from gtnly.train.optimizers import Optimizer
 from gtnly.train.purity import Fingerprint
+from gtnly.train.scorer import Scorer
 from gtnly.train.trainer import Work, trainer_for
 
 
@@ -60,7 +60,6 @@ class Learner:
     ) -> None:
         self.model, self.feeder, self.scorer = feeder.model, feeder, scorer
         self.optimizer, self.clip, self.compile = optimizer, clip, compile
-        self.trainer = trainer_for(feeder.backend)
         self._fingerprint: Fingerprint | None = None
         self._layout: list[tuple[str, tuple[int, ...]]] = []
         self._previous: _Leg | None = None
@@ -70,14 +69,10 @@ class Learner:
         """Take up the model as it is now, since a callback may have changed it."""
         self.weights = Weights(self.model)
         arrays = self.weights.arrays
-        if not arrays:
-            raise ValueError(
-                "The model has no parameters to train: it has none, or all are frozen."
-            )
         layout = [
             (path, tuple(x.shape)) for path, x in zip(self.weights.paths, arrays, strict=True)
         ]
-        flat = self._flattened(arrays)
+        flat = ops.stop_gradient(self._flattened(arrays))
         if layout != self._layout:  # other parameters: the optimiser starts afresh
             self._layout, self._fingerprint, self._previous = layout, None, None
             self.state = State([flat, *[ops.zeros(flat.shape, flat)] * self.optimizer.slots], 0)
@@ -86,7 +81,7 @@ class Learner:
             flat = ops.where(ops.equal(flat, self._flattened(self._split(exact))), exact, flat)
             self.state = State([flat, *moments], self.state.steps)
         fingerprint = Fingerprint(self.model, self.scorer.custom)
-        if fingerprint != self._fingerprint or self.trainer.mutable_arrays:
+        if fingerprint != self._fingerprint:
             self.trainer = trainer_for(self.feeder.backend)
         self._fingerprint = fingerprint
         self._compiles = fingerprint.pure if self.compile is None else self.compile
@@ -198,5 +193,5 @@ def _drawing(modules: list[Module], noise: Noise) -> Iterator[None]:
 
 
 def _finite(x: Array) -> bool:
-    with np.errstate(invalid="ignore"):
-        return float(ops.sum(ops.multiply(x, 0.0))) == 0
+    with np.errstate(all="ignore"):
+        return math.isfinite(float(ops.sum(x)))

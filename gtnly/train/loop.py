@@ -16,11 +16,12 @@ from gtnly.train.data import Arrays, Stream, dataset
 from gtnly.train.feeder import Feeder
 from gtnly.train.inference import checker, mode, score
 from gtnly.train.learner import DivergenceError, Learner
-from gtnly.train.losses import Measure, Scorer
+from gtnly.train.losses import Measure
 from gtnly.train.optimizers import Optimizer, optimizer_for
 from gtnly.train.preshift import Preshift
 from gtnly.train.record import History, Record
 from gtnly.train.schedules import Schedule, schedule_for
+from gtnly.train.scorer import Scorer
 from gtnly.train.stopping import EarlyStopping
 
 Callback: TypeAlias = Callable[[Any, History], Any]
@@ -147,7 +148,7 @@ def fit(
             )
         record.resume(checkpoint, learner)
 
-    from tqdm.auto import tqdm  # slow to import, and only needed here
+    from tqdm import tqdm  # slow to import, and only needed here
 
     history, preshifted = record.history, Preshift(model, train)
     hidden = None if progress is None else not progress

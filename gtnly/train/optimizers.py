@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gtnly import checks
-from gtnly.backend import Array, of
+from gtnly import checks, ops
+from gtnly.backend import Array
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,13 @@ class Adam(Optimizer):
         self, state: Sequence[Array], gradient: Array, rate: Array, eps: Array
     ) -> list[Array]:
         weights, mean, square = state
-        b = of(gradient)
-        mean = b.lerp(mean, gradient, 1 - float(self.betas[0]))
-        square = b.lerp(square, gradient * gradient, 1 - float(self.betas[1]))
-        return [weights - mean / (b.sqrt(square) + eps) * rate, mean, square]
+        mean = _toward(mean, gradient - mean, 1 - float(self.betas[0]))
+        change = gradient * gradient
+        change -= square
+        square = _toward(square, change, 1 - float(self.betas[1]))
+        spread = ops.sqrt(square)
+        spread += eps
+        return [_toward(weights, mean / spread, -rate), mean, square]
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,13 @@ class AdamW(Adam):
     def update(self, state: Sequence[Array], gradient: Array, *scalars: Array) -> list[Array]:
         rate, eps, shrink = scalars
         return self._adapt([state[0] * shrink, *state[1:]], gradient, rate, eps)
+
+
+def _toward(start: Array, way: Array, share: Array) -> Array:
+    """Return ``start + share * way``, in the memory of `way` where the backend allows it."""
+    way *= share
+    way += start
+    return way
 
 
 def optimizer_for(optimizer: Any, lr: float | None) -> Optimizer:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gtnly import tree
+from gtnly import backend, tree
 from gtnly.module import Module, is_array, is_builtin
 
 _PLAIN = (bool, int, float, str, bytes, type(None), type(...), slice, range, np.generic, np.dtype)
@@ -91,7 +91,9 @@ class Fingerprint:
             self._read(value.__code__, value.__globals__)
         elif isinstance(value, type):
             self.pure &= issubclass(value, Module) or value.__name__ in _BUILTINS
-        elif not is_array(value) and not is_builtin(value):
+        elif is_array(value):
+            self.values.append(backend.of(value).mutable and object())  # it may have changed
+        elif not is_builtin(value):
             self.pure &= any(value is getattr(builtins, name) for name in _BUILTINS)
 
     def _read(self, code: CodeType, scope: dict[str, Any]) -> None:

@@ -6,8 +6,8 @@ import math
 
 from gtnly import checks, ops
 from gtnly.module import Module
-from gtnly.train.losses import Scorer
 from gtnly.train.record import History, Record
+from gtnly.train.scorer import Scorer
 
 
 class EarlyStopping:

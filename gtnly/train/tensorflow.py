@@ -1,7 +1,8 @@
-"""The TensorFlow trainer: many steps in one call, compiled by XLA where it has every kernel."""
+"""The TensorFlow trainer: many steps in one call, compiled by XLA where that pays."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -10,21 +11,24 @@ from gtnly import ops
 from gtnly.backend import Array
 from gtnly.train.trainer import Step, Steps, Trainer, Work
 
-#: Operations that XLA lacks, or whose indices it would not check.
-_NOT_FOR_XLA = ("Sparse", "Gather", "Segment", "PyFunc")
+#: Operations that XLA lacks, runs slowly on a CPU, or whose indices it would not check.
+_NOT_FOR_XLA = ("Sparse", "Conv", "Gather", "Segment", "PyFunc")
+#: On a CPU, XLA gains only where a step's time would go to launching small kernels. Past this
+#: many numbers in the weights and a batch, or this many operations, TensorFlow's own are faster.
+_SMALL, _SHORT = 2**18, 1500
 
 
 class TensorFlowTrainer(Trainer):
-    mutable_arrays = False
-
     def compile(
         self, step: Step, state: Sequence[Array], example: Sequence[Array], capacity: int
     ) -> Steps:
         one = tf.function(step, autograph=False).get_concrete_function(*state, *example)
-        kinds = {operation.type for operation in one.graph.get_operations()}
-        xla = not any(word in kind for kind in kinds for word in _NOT_FOR_XLA)
+        kinds = [operation.type for operation in one.graph.get_operations()]
+        small = (
+            sum(math.prod(x.shape) for x in (state[0], *example)) <= _SMALL and len(kinds) <= _SHORT
+        )
+        xla = small and not any(word in kind for kind in set(kinds) for word in _NOT_FOR_XLA)
 
-        @tf.function(autograph=False, jit_compile=xla)
         def loop(state: list[Array], work: Work, count: Array) -> Array:
             def body(i: Array, state: list[Array], scores: Array) -> tuple[Array, ...]:
                 *state, score = one(*state, *work.arguments(self.backend, i))
@@ -34,14 +38,23 @@ class TensorFlowTrainer(Trainer):
             start = tf.constant(0), state, tf.zeros([capacity, *score.shape], score.dtype)
             return tf.while_loop(lambda i, *_: tf.less(i, count), body, start)[1:]
 
+        compiled = tf.function(loop, autograph=False, jit_compile=xla)
+
         def steps(state: Sequence[Array], work: Work) -> tuple[Sequence[Array], Array]:
+            nonlocal compiled
             count = work.scalars[0].shape[0]
             if count < capacity:  # XLA would compile again for other shapes
                 rows, *scalars = (
                     ops.pad(x, 0, after=capacity - count) for x in (work.rows, *work.scalars)
                 )
                 work = Work(work.sources, rows, scalars)
-            state, scores = loop(list(state), work, tf.constant(count))
+            try:
+                state, scores = compiled(list(state), work, tf.constant(count))
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                if not xla:
+                    raise
+                compiled = tf.function(loop, autograph=False)  # the user's code is beyond XLA
+                state, scores = compiled(list(state), work, tf.constant(count))
             return state, scores.numpy()[:count]
 
         return steps

@@ -41,9 +41,6 @@ Steps: TypeAlias = Callable[[Sequence[Array], Work], tuple[Sequence[Array], Arra
 class Trainer:
     """Repeats a step. Given leave to compile, it replays a recording of the step."""
 
-    #: Whether what was compiled may go stale, because the model's constants can change in place.
-    mutable_arrays = True
-
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._compiled: dict[Hashable, Steps] = {}

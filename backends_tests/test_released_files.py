@@ -1,0 +1,36 @@
+"""What a release saved must open in every later one. Never write these files again."""
+
+import shutil
+
+import pytest
+from safetensors.numpy import load_file
+
+import gtnly as gt
+from helpers import ROOT, assert_close, line_data, line_model
+
+SAVED = ROOT / "backends_tests" / "saved" / "version-1"
+EXPECTED = load_file(SAVED / "expected.safetensors")
+
+
+def test_a_model_with_every_kind_of_layer_and_operator():
+    *layers, per_sample = gt.load(SAVED / "model")
+    assert (len(layers), per_sample.keywords) == (len(EXPECTED) // 2, ("domain0",))
+    for i, layer in enumerate(layers):
+        assert_close(gt.predict(layer, EXPECTED[f"x{i}"]), EXPECTED[f"y{i}"], 1e-4)
+
+
+def test_a_checkpoint(tmp_path):
+    folder = shutil.copytree(SAVED / "checkpoint", tmp_path / "run")
+    options = {"lr": 0.1, "patience": 5, "epochs": 4, "checkpoint": folder, "resume": True}
+    assert_close(gt.fit(line_model(), line_data(), **options)["loss"], EXPECTED["losses"])
+
+
+@pytest.mark.only("tensorflow")
+def test_a_keras_file():
+    import keras
+
+    import gtnly.keras
+
+    model = keras.saving.load_model(SAVED / "first-layer.keras")
+    assert isinstance(model.layers[0], gtnly.keras.Wrapped)
+    assert_close(model(EXPECTED["x0"]), EXPECTED["y0"], 1e-4)

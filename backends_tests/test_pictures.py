@@ -21,7 +21,14 @@ def test_the_papers_model_is_drawn_as_its_figure_13(tmp_path):
     gt.draw(air_model(), tmp_path / "model.svg")
     found = words(tmp_path / "model.svg")
     expected = {"X": 1, "S": 2, "W": 2, "G1": 1, "G2": 1, "G3": 1, "tanh": 2, "reshape": 1}
-    expected |= {"time 6": 3, "site 12": 3, "variable 27": 1, "variable 8": 2, "r1 2": 1, "12": 1}
+    expected |= {
+        "time: 6": 3,
+        "site: 12": 3,
+        "variable: 27": 1,
+        "variable: 8": 2,
+        "r1: 2": 1,
+        "12": 1,
+    }
     assert {word: found[word] for word in expected} == expected
 
 

@@ -115,7 +115,7 @@ def _cores(operator: Factorized, mode: str, kind: str) -> Sketch:
             for side in (network.inputs, network.outputs)
         ]
         columns.setdefault(sides[1] - sides[0], []).append(core.name)
-    step = GAP * (1.4 if len(columns) == 2 else 1)
+    step = 1.4 * GAP
     places = {
         name: (0.3 + step * i, y)
         for i, (_, names) in enumerate(sorted(columns.items()))
@@ -143,13 +143,13 @@ def _cores(operator: Factorized, mode: str, kind: str) -> Sketch:
         elif len(ends) == 2:
             (x, y), (to_x, to_y) = ends
             result.edges.append(
-                Edge(x, y, to_x, to_y, f"{label} {size}", 0.6 * (x == to_x and abs(y - to_y) > 1))
+                Edge(x, y, to_x, to_y, f"{label}: {size}", 0.6 * (x == to_x and abs(y - to_y) > 1))
             )
         elif len(ends) > 2:
             middle = {1: (1.2, 0.5), 2: (result.width / 2, 0.0), 3: (result.width / 2, -1.0)}[
                 len(columns)
             ]
-            _junction(result, ends, middle, f"{label} {size}")
+            _junction(result, ends, middle, f"{label}: {size}")
     return result
 
 

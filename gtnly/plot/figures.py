@@ -79,14 +79,17 @@ def _draw_edge(axes: Any, edge: Edge, scale: float) -> None:
         axes.text(x + edge.bend + 0.07, y, edge.text, **{**TEXT, "ha": "left"}, size=7.5 * scale)
     elif edge.y == edge.to_y:
         axes.text(x, y + 0.16, edge.text, **TEXT, size=7.5 * scale)
-    else:  # nearer the top, since slanted edges may cross in the middle
+    elif edge.text:  # off the middle, where slanted edges may cross
         top_y, top_x = max((edge.y, edge.x), (edge.to_y, edge.to_x))
+        shift = 0.28 * (abs(edge.y - edge.to_y) > 1.5)
+        ground = {"fc": "white", "ec": "none", "pad": 1}
         axes.text(
-            0.75 * x + 0.25 * top_x,
-            0.75 * y + 0.25 * top_y + 0.3,
+            x + shift * (top_x - x),
+            y + shift * (top_y - y),
             edge.text,
             **TEXT,
             size=7.5 * scale,
+            bbox=ground,
         )
 
 
@@ -94,7 +97,7 @@ def _draw_node(axes: Any, node: Node, scale: float) -> None:
     x, y, text, kind, width, height = node
     if kind == "junction":
         axes.plot(x, y, "o", color=INK, markersize=5 * scale)
-        axes.text(x, y - 0.28, text, **TEXT, size=7.5 * scale)
+        axes.text(x + 0.38 * (y > 0), y - 0.28 * (y <= 0), text, **TEXT, size=7.5 * scale)
         return
     if kind != "caption":
         rounding = 0.1 if kind in ("function", "frame") else 0.3

@@ -41,7 +41,7 @@ class Port(NamedTuple):
 
     @property
     def text(self) -> str:
-        return " ".join(str(part) for part in (self.name, self.size) if part)
+        return ": ".join(str(part) for part in (self.name, self.size) if part)
 
 
 Item = TypeVar("Item", Node, Edge, Port)

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -204,7 +205,7 @@ def direct_convolution(x, kernel, stride, padding, dilation, groups, mode):
         min_size=1,
         max_size=3,
     ),
-    channels=st.sampled_from([(3, 2, 1), (64, 96, 1), (64, 128, 2), (4, 4, 4), (2, 6, 2)]),
+    channels=st.sampled_from([(3, 2, 1), (64, 96, 1), (6, 9, 3), (4, 4, 4), (2, 6, 2)]),
     mode=st.sampled_from(["zeros", "reflect", "circular", "replicate"]),
 )
 def test_convolutions_equal_the_direct_sum(format, axes, channels, mode):
@@ -214,11 +215,22 @@ def test_convolutions_equal_the_direct_sum(format, axes, channels, mode):
         ins, outs, taps, format, rank=None if format == "dense" else 2, padding_mode=mode, **options
     )
     x = normal(2, *(5, 6, 5)[: len(axes)], ins)
-    assert_close(
-        gt.predict(layer, x),
-        direct_convolution(x, ops.to_numpy(layer.kernel()), mode=mode, **options),
-        1e-4,
-    )
+    expected = direct_convolution(x, ops.to_numpy(layer.kernel()), mode=mode, **options)
+    for chain in (False, True):
+        with mock.patch.object(gt.nn.Conv, "_chain_pays", return_value=chain):
+            assert_close(gt.predict(layer, x), expected, 1e-4)
+
+
+@pytest.mark.parametrize("format", ["cp", "tucker", "tt"])
+@pytest.mark.parametrize("taps", [(2, 3), (8, 7)])  # CP takes a large window an axis at a time
+def test_the_chain_of_small_convolutions_has_right_values_and_gradients(format, taps):
+    options = {"stride": (2, 1), "padding": "same", "groups": 2, "channels_first": True}
+    layer, x = gt.nn.Conv(4, 6, taps, format, rank=2, **options), normal(2, 4, 5, 6)
+    with mock.patch.object(gt.nn.Conv, "_chain_pays", return_value=False):
+        rebuilt = gt.predict(layer, x)
+    with mock.patch.object(gt.nn.Conv, "_chain_pays", return_value=True):
+        assert_close(gt.predict(layer, x), rebuilt)
+        check_gradients(lambda layer, x: layer(x), x, model=layer)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,9 @@ from gtnly.backend.base import (
 )
 from gtnly.backend.layers import Window
 
+#: With this few channels on one side, a 1 × 1 convolution spends its time reordering memory.
+_NARROW = 48
+
 _NATIVE = {
     "add": torch.add,
     "subtract": torch.sub,
@@ -113,6 +116,14 @@ class PyTorchBackend(Backend):
         return list(x.unbind())
 
     def convolve(self, x: Array, kernel: Array, window: Window) -> Array:
+        plain = window.groups == max(*window.stride, *kernel.shape[2:]) == 1
+        if (
+            plain
+            and not any(map(any, window.padding))
+            and min(kernel.shape[:2]) <= _NARROW
+            and not _exporting()
+        ):
+            return self._pointwise(x, kernel.flatten(1))
         padding = tuple(before for before, _ in window.padding)
         if any(before != after for before, after in window.padding):
             x, padding = layers.zero_padded(self, x, window), (0,) * len(padding)
@@ -127,6 +138,13 @@ class PyTorchBackend(Backend):
             window.groups,
         )
         return y.movedim(1, x.ndim - 1)
+
+    def _pointwise(self, x: Array, matrix: Array) -> Array:
+        """Mix the channels where they lie in memory, first or last."""
+        if x.is_contiguous():
+            return x @ matrix.t()
+        y = self.matmul(matrix, x.movedim(-1, 1).flatten(2), False, False)
+        return y.unflatten(2, x.shape[1:-1]).movedim(1, -1)
 
     def attention(self, q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
         if mask is None:

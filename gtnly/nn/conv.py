@@ -6,7 +6,7 @@ import math
 from typing import Any, ClassVar
 
 from gtnly import checks, ops
-from gtnly.backend import Array
+from gtnly.backend import Array, of
 from gtnly.nn.activations import ActivationLike
 from gtnly.nn.affine import Affine
 from gtnly.nn.kernels import Stage, make_kernel, stage_weights, stages_of
@@ -15,8 +15,11 @@ from gtnly.operators import as_operator
 from gtnly.operators.factorized import Rank
 from gtnly.operators.modes import Size
 
-#: A depthwise multiply-add, and writing one number between stages, in dense multiply-adds.
-_DEPTHWISE, _WRITE = 12, 40
+#: Costs in dense multiply-adds: a depthwise one, writing a number between stages, rebuilding one
+#: of a kernel's numbers, and calling a convolution at all.
+_DEPTHWISE, _WRITE, _REBUILD, _CALL = 24, 40, 200, 8e6
+#: Kernels work on this many channels at once, so fewer take as long.
+_LANES = 16
 
 
 class Conv(Affine):
@@ -157,7 +160,7 @@ class Conv(Affine):
                 x = extended(x, axis, before, after, self.padding_mode)
             padding = [(0, 0)] * len(padding)
         stages = stages_of(self.operator, self._in_modes)
-        if not stages or self._chain_cost(stages) >= math.prod(self.operator.shape):
+        if not stages or not self._chain_pays(stages, x):
             kernel = self.kernel()
             return ops.convolve(
                 ops.cast_like(x, kernel), kernel, self.stride, padding, self.dilation, self.groups
@@ -179,15 +182,19 @@ class Conv(Affine):
             )
         return x
 
-    def _chain_cost(self, stages: list[Stage]) -> float:
-        """Estimate the chain's cost for each output position, in dense multiply-adds."""
-        cost, positions = 0.0, math.prod(self.stride)
-        for stage in stages[:-1]:
-            positions //= math.prod([self.stride[axis] for axis in stage.axes])
-            taps = math.prod([self.kernel_size[axis] for axis in stage.axes])
-            each = taps * (_DEPTHWISE if stage.depthwise else stage.channels[1]) + _WRITE
-            cost += positions * self.groups * stage.channels[0] * each
-        return cost + math.prod(stages[-1].channels)
+    def _chain_pays(self, stages: list[Stage], x: Array) -> bool:
+        """Return whether the chain is likely to be faster than rebuilding the kernel."""
+        positions = of(x).known(math.prod(ops.shape(x)[:-1])) or 2**14
+        entries = math.prod(self.operator.shape)
+        rebuilt = _CALL + entries * (_REBUILD + positions / math.prod(self.stride))
+        chain = 0.0
+        for stage in stages:
+            positions //= math.prod(stage.on_axes(self.stride, 1))
+            outs, ins = (max(n, _LANES) for n in stage.channels)
+            taps = math.prod(stage.on_axes(self.kernel_size, 1))
+            each = taps * (_DEPTHWISE if stage.depthwise else ins) + _WRITE
+            chain += _CALL + positions * outs * each * (1 if stage is stages[-1] else self.groups)
+        return chain < rebuilt
 
     def describe(self) -> str:
         taps = "×".join(map(str, self.kernel_size))

@@ -219,7 +219,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--each", action="store_true", help="print every case's milliseconds")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cases", type=int, default=10)
+    parser.add_argument("--cases", type=int, default=25)
     args = parser.parse_args()
     warnings.simplefilter("ignore")  # tltorch's, on every layer
     tl.set_backend("pytorch")

@@ -17,7 +17,7 @@ from gtnly.operators.modes import Size
 
 #: Costs in dense multiply-adds: a depthwise one, writing a number between stages, rebuilding one
 #: of a kernel's numbers, and calling a convolution at all.
-_DEPTHWISE, _WRITE, _REBUILD, _CALL = 24, 40, 200, 8e6
+_DEPTHWISE, _WRITE, _REBUILD, _CALL = 24, 40, 400, 2e6
 #: Kernels work on this many channels at once, so fewer take as long.
 _LANES = 16
 

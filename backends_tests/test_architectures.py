@@ -183,6 +183,15 @@ def test_recurrent_layers_equal_their_equations_and_carry_state(kind, hidden, op
     assert_close(layer.run(ops.tensor(x[:, 4:]), state)[0], expected[:, 4:], 1e-4)
 
 
+def test_a_subclass_can_change_the_recurrent_step():
+    class Summing(gt.nn.RNN):
+        def step(self, from_input, from_hidden, state):
+            return [state[0] + from_input]
+
+    x = normal(2, 5, 3)
+    assert_close(gt.predict(Summing(np.eye(3), 3), x), x.cumsum(axis=1))
+
+
 def direct_convolution(x, kernel, stride, padding, dilation, groups, mode):
     modes = {"zeros": "constant", "reflect": "reflect", "circular": "wrap", "replicate": "edge"}
     x, axes = np.pad(x, [(0, 0), *padding, (0, 0)], modes[mode]), range(1, x.ndim - 1)

@@ -11,7 +11,7 @@ import numpy as np
 from gtnly import checks, ops
 from gtnly.backend import Array, of
 from gtnly.contract.lower import MULTIPLY_ADD
-from gtnly.module import Module, Parameter
+from gtnly.module import Module, Parameter, is_builtin
 from gtnly.nn.affine import Maker, made
 from gtnly.operators import Dense, Factorized, Operator, as_operator
 
@@ -45,14 +45,15 @@ class Recurrent(Module):
         bias: bool = True,
         last: bool = False,
     ) -> None:
-        is_size = isinstance(hidden, int | np.integer)
-        recurrent = (
-            made(operator, hidden, self.gates * hidden) if is_size else as_operator(hidden, True)
-        )
+
+        def weight(given: Any, out_size: Any) -> Operator:
+            if isinstance(given, int | np.integer):
+                return made(operator, int(given), out_size or self.gates * int(given))
+            return as_operator(given, trainable=True)
+
+        recurrent = weight(hidden, None)
         width = self.gates * recurrent.shape[1]
-        is_size = isinstance(inputs, int | np.integer)
-        self.inputs = made(operator, inputs, width) if is_size else as_operator(inputs, True)
-        self.hidden, self.last = recurrent, bool(last)
+        self.inputs, self.hidden, self.last = weight(inputs, width), recurrent, bool(last)
         if {self.inputs.shape[0], recurrent.shape[0]} != {width}:
             raise ValueError(
                 f"{type(self).__name__} with {recurrent.shape[1]} hidden units needs weights with "
@@ -86,43 +87,38 @@ class Recurrent(Module):
             raise ValueError(f"The state needs {self.states} arrays of shape (..., {size}).")
         outputs, last = self._scan(x, [ops.reshape(part, (rows, size)) for part in parts])
         last = [ops.reshape(part, (*leading, size)) for part in last]
-        return ops.reshape(outputs, (*shape[:-1], size)), tuple(last) if self.states > 1 else last[
-            0
-        ]
+        outputs = ops.reshape(outputs, (*shape[:-1], size))
+        return outputs, tuple(last) if self.states > 1 else last[0]
 
     def _scan(self, x: Array, state: Sequence[Array]) -> tuple[Array, list[Array]]:
         """Run over x (samples, steps, in_size)."""
-        backend = of(x)
-        rows = backend.known(ops.shape(x)[0])
+        (samples, steps, _), size = ops.shape(x), self.hidden.shape[1]
+        rows = of(x).known(samples)
         matrix = self.hidden.matrix() if _cheaper_as_matrix(self.hidden, rows) else None
         biases = [] if self.bias is None else ops.unstack(self.bias)
 
         def start(like: Array) -> list[Array]:
-            zeros = ops.zeros((ops.shape(x)[0], self.hidden.shape[1]), like)
+            zeros = ops.zeros((samples, size), like)
             return [ops.cast_like(part, like) for part in state] or [zeros] * self.states
 
-        fusable = matrix is not None and _cheaper_as_matrix(self.inputs, rows and rows * x.shape[1])
-        if fusable and of(x, matrix).fuses_recurrence(x):
+        dense = matrix is not None and _cheaper_as_matrix(self.inputs, rows and rows * steps)
+        # The backend's kernel has its own step, so it cannot serve a subclass with another.
+        if dense and of(x, matrix).fuses_recurrence(x) and is_builtin(type(self).step):
             weights = [self.inputs.matrix(), matrix, *biases]
-            return backend.recurrence(self.cell, ops.cast_like(x, matrix), start(matrix), weights)
+            return of(x).recurrence(self.cell, ops.cast_like(x, matrix), start(matrix), weights)
 
         projected = ops.transpose(self.inputs.apply(x), (1, 0, 2))
         biases = [ops.cast_like(bias, projected) for bias in biases]
         current, outputs = start(projected), []
         for from_input in ops.unstack(ops.add(projected, biases[0]) if biases else projected):
-            hidden = current[0]
-            product = (
-                self.hidden.act(hidden, 1)
-                if matrix is None
-                else ops.matmul(hidden, matrix, transpose_b=True)
-            )
-            current = self.step(
-                from_input, ops.add(product, biases[1]) if biases else product, current
-            )
+            if matrix is None:
+                from_hidden = self.hidden.act(current[0], 1)
+            else:
+                from_hidden = ops.matmul(current[0], matrix, transpose_b=True)
+            from_hidden = ops.add(from_hidden, biases[1]) if biases else from_hidden
+            current = self.step(from_input, from_hidden, current)
             outputs.append(current[0])
-        return ops.reshape(
-            ops.concatenate(outputs, 1), (-1, len(outputs), self.hidden.shape[1])
-        ), current
+        return ops.reshape(ops.concatenate(outputs, 1), (samples, steps, size)), current
 
     def _split(self, x: Array) -> list[Array]:
         size = self.hidden.shape[1]

@@ -27,6 +27,7 @@ _BUILTINS = (
     *("TypeError", "ValueError"),
 )
 _WRITES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_")
+_MUTATORS = ("append", "extend", "insert", "pop", "update", "setdefault", "clear", "fill")
 #: Parts of attribute names that give away randomness, a side effect or a way out to the host.
 _SUSPECT = (
     *("rand", "dropout", "bernoulli", "normal", "uniform", "nomial", "poisson", "gumbel", "seed"),
@@ -49,10 +50,7 @@ class Fingerprint:
             self._visit(value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Fingerprint) and (self.pure, self.values) == (
-            other.pure,
-            other.values,
-        )
+        return isinstance(other, Fingerprint) and self.values == other.values
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -76,9 +74,8 @@ class Fingerprint:
                         {k: x for k, x in vars(kind).items() if k == "__call__" or k[:2] != "__"}
                     )
         elif isinstance(value, ModuleType):
-            self.pure &= (
-                value.__name__.split(".")[0] in _LIBRARIES and "random" not in value.__name__
-            )
+            package, *inner = value.__name__.split(".")
+            self.pure &= package in _LIBRARIES and "random" not in inner
         elif isinstance(value, functools.partial):
             self._visit([value.func, value.args, value.keywords])
         elif isinstance(value, MethodType):
@@ -113,14 +110,5 @@ class Fingerprint:
     def _is_suspect(self, name: str) -> bool:
         if any(name in vars(x) for x in self._seen.values() if isinstance(x, Module)):
             return False  # a module's own attribute, which is visited
-        mutates = name in (
-            "append",
-            "extend",
-            "insert",
-            "pop",
-            "update",
-            "setdefault",
-            "clear",
-            "fill",
-        )
-        return mutates or name.endswith("_") or any(part in name.lower() for part in _SUSPECT)
+        mutates = name in _MUTATORS or name.endswith("_")
+        return mutates or any(part in name.lower() for part in _SUSPECT)

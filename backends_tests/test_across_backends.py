@@ -71,6 +71,7 @@ def test_keras_on_its_pytorch_backend(backends):
     code = """
 import os; os.environ["KERAS_BACKEND"] = "torch"
 import keras, numpy as np, gtnly as gt, gtnly.keras
+gt.seed(0); keras.utils.set_random_seed(0)
 layer = gtnly.keras.wrap(gt.nn.Sequential(gt.nn.Dropout(0.01), gt.nn.Linear(gt.TT(9, 4, 2))))
 model = keras.Sequential([keras.Input((9,)), layer])
 model.compile(keras.optimizers.Adam(0.05), "mse")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from typing import Any
 
 import keras
@@ -39,7 +40,7 @@ class Wrapped(keras.layers.Layer):
         trainable = model.parameters(trainable=True)
         for path, x in sorted(model.parameters().items()):  # Keras saves weights by position
             self._held.arrays[path] = self.add_weight(
-                name=path.replace("/", "_"),
+                name=re.sub("[./]", "-", path),  # Keras refuses one, and PyTorch the other
                 shape=tuple(x.shape),
                 initializer=lambda shape, dtype, x=x: ops.cast(x, dtype),
                 trainable=path in trainable,

@@ -142,3 +142,12 @@ def test_replay_overwrites_nothing_that_is_still_needed():
     x = ops.tensor(normal(4, seed=1) / 4)
     first, _ = program(x), program(ops.tensor(normal(4)))
     assert_close(ops.stack(first), ops.stack(function(ops.tensor(normal(4, seed=1) / 4))))
+
+
+def test_shifts_that_differ_only_in_their_settings_are_told_apart():
+    def rescale(model, history):
+        model.domains["node"].scale = 3.0
+
+    layer, x = gt.nn.GTN({"node": 2 * gt.Identity(4)}), normal(8, 4)
+    history = gt.fit(layer, (x, 0 * x), lr=0.0, epochs=2, callbacks=rescale)
+    assert_close(history["loss"], [4 * np.mean(x**2), 9 * np.mean(x**2)])

@@ -146,3 +146,11 @@ def test_a_users_module_with_keywords():
 
 def test_docstrings():
     assert not doctest.testmod(gt.torch, extraglobs={"gt": gt}).failed
+
+
+def test_a_models_arguments_may_have_any_names():
+    class Difference(gt.Module):
+        def forward(self, key, arrays):
+            return key - arrays
+
+    assert_close(wrap(Difference())(key=torch.ones(1), arrays=torch.zeros(1)), [1])

@@ -26,7 +26,7 @@ class Guest:
             module.prepare()
 
     def __call__(
-        self, arrays: Sequence[Array], training: bool, key: Array, *args: Any, **kwargs: Any
+        self, arrays: Sequence[Array], training: bool, key: Array, /, *args: Any, **kwargs: Any
     ) -> Any:
         return self.blueprint.build(arrays, training=training, noise=Noise(key))(*args, **kwargs)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gtnly.backend import Array
 from gtnly.module import Module, convert, is_builtin
 from gtnly.nn import GTN, Sequential
 from gtnly.operators import Identity, Operator
+from gtnly.storage.description import describe
 from gtnly.train.data import MAX_RESIDENT, Arrays, Stream
 from gtnly.train.feeder import Feeder
 
@@ -25,7 +27,8 @@ class Preshift:
 
     def __init__(self, model: Module, data: Arrays | Stream) -> None:
         self.model, self.data = model, data
-        self._applied: list[tuple[str, np.ndarray]] = []
+        self._settings: dict[str, Any] = {}
+        self._arrays: list[np.ndarray] = []
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -47,13 +50,9 @@ class Preshift:
         if layer and len(data.inputs) == 1 and data.samples * data.sample_size <= MAX_RESIDENT:
             fits = tuple(x.shape[1:][-len(layer.in_shape) :]) == layer.in_shape
             shifts = {name: op for name, op in layer.domains.items() if fits and _is_constant(op)}
-        arrays = [
-            (name, ops.to_numpy(a)) for name, op in shifts.items() for a in op.state().values()
-        ]
-        if len(arrays) != len(self._applied) or not all(
-            a[0] == b[0] and np.array_equal(a[1], b[1])
-            for a, b in zip(arrays, self._applied, strict=True)
-        ):
+        settings = {name: describe(op)[0] for name, op in shifts.items()}
+        arrays = [ops.to_numpy(a) for op in shifts.values() for a in op.state().values()]
+        if settings != self._settings or not all(map(np.array_equal, arrays, self._arrays)):
             data.release()
             if layer and shifts:
                 modes = {
@@ -61,7 +60,7 @@ class Preshift:
                 }
                 on_host = convert(GTN(modes, bias=False), "numpy", dtype=data.feeder.dtype)
                 data.make_resident([_in_blocks(on_host, x, data.feeder)])
-            self._applied = arrays
+            self._settings, self._arrays = settings, arrays
         return shifts
 
 

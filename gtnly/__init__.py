@@ -1,6 +1,6 @@
 """Graph Tensor Networks and tensor decompositions for deep learning, on TensorLy's backends."""
 
-from gtnly import algebra, graphs, nn, ops, plot, train
+from gtnly import algebra, decompose, graphs, nn, ops, plot, train, trains
 from gtnly.gradients import value_and_grad
 from gtnly.module import Module, Parameter, convert
 from gtnly.operators import (
@@ -55,6 +55,7 @@ __all__ = [
     "Tucker",
     "algebra",
     "convert",
+    "decompose",
     "draw",
     "evaluate",
     "fit",
@@ -67,5 +68,6 @@ __all__ = [
     "save",
     "seed",
     "train",
+    "trains",
     "value_and_grad",
 ]

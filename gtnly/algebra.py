@@ -78,7 +78,7 @@ def kronecker(*matrices: Array) -> Array:
         blocks = ops.multiply(ops.reshape(a, (i, 1, j, 1)), ops.reshape(b, (1, k, 1, m)))
         return ops.reshape(blocks, (i * k, j * m))
 
-    return reduce(pair, _promoted(matrices))
+    return reduce(pair, promoted(matrices))
 
 
 def contraction(
@@ -91,7 +91,7 @@ def contraction(
     (2, 4, 5)
     """
     matrices, kept, summed = [], [], []
-    for x, modes in zip(_promoted([a, b]), (modes_a, modes_b), strict=True):
+    for x, modes in zip(promoted([a, b]), (modes_a, modes_b), strict=True):
         shape = ops.shape(x)
         axes = [checks.axis(m, len(shape)) for m in np.atleast_1d(modes).tolist()]
         others = [axis for axis in range(len(shape)) if axis not in axes]
@@ -114,7 +114,7 @@ def mode_product(tensor: Array, matrix: Array, mode: int) -> Array:
     >>> gt.algebra.mode_product(x, w, 1).shape
     (2, 5, 4)
     """
-    tensor, matrix = _promoted([tensor, matrix])
+    tensor, matrix = promoted([tensor, matrix])
     axis = checks.axis(mode, len(tensor.shape))
     _check_factor(tensor, matrix, axis)
     return along(tensor, axis, matrix, "rows")
@@ -135,7 +135,7 @@ def tucker_product(tensor: Array, matrices: Sequence[Array | None]) -> Array:
             f"A tensor of shape {tuple(tensor.shape)} cannot take {len(matrices)} matrices."
         )
     given = {axis: m for axis, m in enumerate(matrices, start) if m is not None}
-    tensor, *factors = _promoted([tensor, *given.values()])
+    tensor, *factors = promoted([tensor, *given.values()])
     for axis, matrix in given.items():
         _check_factor(tensor, matrix, axis)
     backend, shape = of(tensor), list(ops.shape(tensor))
@@ -185,7 +185,7 @@ def _check_factor(tensor: Array, matrix: Array, axis: int) -> None:
         )
 
 
-def _promoted(arrays: Sequence[Array]) -> list[Array]:
+def promoted(arrays: Sequence[Array]) -> list[Array]:
     """Cast arrays to one dtype that holds them all, which only NumPy does by itself."""
     of(*arrays)
     names = {ops.dtype(x) for x in arrays}

@@ -116,6 +116,12 @@ class Backend:
     matmul: Function
     sparse_matmul: Function
 
+    # What `gtnly.linalg` needs, none of it differentiated
+    conjugate: Function
+    squared_norm: Callable[[Array], float]
+    eigh: Function
+    triangle: Function
+
     def __init__(self, dtypes: dict[str, Any]) -> None:
         self.dtypes = dtypes
         self.dtype_names = {dtype: name for name, dtype in dtypes.items()}
@@ -134,6 +140,14 @@ class Backend:
     def host_buffer(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
         """Return an empty NumPy array that `from_numpy` can take over without a copy."""
         return np.empty(shape, dtype)
+
+    def host_view(self, x: Array) -> np.ndarray | None:
+        """Return an array as NumPy sees it, without a copy; None if it is on a device."""
+        return None
+
+    def sparse_entries(self, x: Any) -> tuple[Array, Array] | None:
+        """Return a sparse tensor's coordinates (modes, entries) and values; None if it is dense."""
+        return None
 
     def as_written(self, function: Function) -> Function:
         """Keep the framework from rewriting a function's source when it traces it."""

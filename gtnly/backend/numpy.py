@@ -14,7 +14,7 @@ from gtnly.backend.base import DTYPES, Array, Backend, Pattern
 _SAME_NAME = (
     *("add", "subtract", "multiply", "divide", "floor_divide", "power", "negative", "sign"),
     *("equal", "greater", "greater_equal", "bitwise_and", "bitwise_xor", "right_shift"),
-    *("broadcast_to", "flip", "argmax"),
+    *("broadcast_to", "flip", "argmax", "conjugate"),
 )
 
 
@@ -35,6 +35,9 @@ class NumpyBackend(Backend):
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.array(x)
+
+    def host_view(self, x: Array) -> np.ndarray | None:
+        return x if self.xp is np else None
 
     def indices(self, like: Array) -> Array:
         return self.xp.arange(like.size, dtype="int32").reshape(like.shape)
@@ -104,6 +107,15 @@ class NumpyBackend(Backend):
         matrix = self.sparse.csr_matrix(arrays, shape=pattern.shape)
         product = (matrix.T if transposed else matrix) @ x.astype(wide, copy=False)
         return product.astype(x.dtype, copy=False)
+
+    def squared_norm(self, x: Array) -> float:
+        return float(self.xp.vdot(x, x).real)
+
+    def eigh(self, matrix: Array) -> Array:
+        return self.xp.linalg.eigh(matrix)
+
+    def triangle(self, matrix: Array) -> Array:
+        return self.xp.linalg.qr(matrix, mode="r")
 
 
 def _check_indices(indices: Array, size: int) -> None:

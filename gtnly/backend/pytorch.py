@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
 from torch.nn import functional
@@ -51,6 +52,8 @@ _NATIVE = {
     "max": torch.amax,
     "argmax": torch.argmax,
     "broadcast_to": torch.broadcast_to,
+    "conjugate": torch.conj_physical,
+    "eigh": torch.linalg.eigh,
 }
 
 
@@ -73,6 +76,21 @@ class PyTorchBackend(Backend):
     def to_numpy(self, x: Array) -> np.ndarray:
         dtype = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
         return np.asarray(x.detach().to("cpu", dtype, copy=True).numpy())
+
+    def host_view(self, x: Array) -> np.ndarray | None:
+        if x.device.type != "cpu":
+            return None
+        if x.dtype == torch.bfloat16:
+            return x.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return x.numpy(force=True)
+
+    def sparse_entries(self, x: Any) -> tuple[Array, Array] | None:
+        if x.layout == torch.strided:
+            return None
+        x = x.detach().to_sparse().coalesce()
+        if x.dense_dim():
+            x = x.to_dense().to_sparse()
+        return x.indices(), x.values()
 
     def indices(self, like: Array) -> Array:
         return torch.arange(like.numel(), dtype=torch.int32, device=like.device).view(like.shape)
@@ -186,6 +204,12 @@ class PyTorchBackend(Backend):
         if _exporting():
             return self.sparse_matmul_by_edges(values, x, pattern, transposed)
         return _SparseProduct.apply(values, x, pattern, transposed)
+
+    def squared_norm(self, x: Array) -> float:
+        return float(torch.vdot(x.flatten(), x.flatten()).real)
+
+    def triangle(self, matrix: Array) -> Array:
+        return torch.linalg.qr(matrix, mode="r").R
 
     def known(self, size: Any) -> int | None:
         return None if torch.compiler.is_compiling() or not isinstance(size, int) else size

@@ -117,6 +117,8 @@ _NATIVE = {
     "matmul": tf.matmul,
     "sum": tf.reduce_sum,
     "max": tf.reduce_max,
+    "conjugate": tf.math.conj,
+    "eigh": tf.linalg.eigh,
 }
 
 
@@ -145,6 +147,13 @@ class TensorFlowBackend(Backend):
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.asarray(tf.cast(x, tf.float32 if x.dtype == tf.bfloat16 else x.dtype)).copy()
+
+    def host_view(self, x: Array) -> np.ndarray | None:
+        on_host = tf.DeviceSpec.from_string(x.device).device_type in ("CPU", None)
+        return np.asarray(tf.convert_to_tensor(x)) if on_host else None
+
+    def sparse_entries(self, x: Any) -> tuple[Array, Array] | None:
+        return (tf.transpose(x.indices), x.values) if isinstance(x, tf.SparseTensor) else None
 
     def indices(self, like: Array) -> Array:
         return tf.reshape(tf.range(tf.size(like)), _shape(like))
@@ -221,6 +230,13 @@ class TensorFlowBackend(Backend):
             kernel = tf.transpose(kernel, [*taps, 0, 1])
             return tf.nn.depthwise_conv2d(x, kernel, [1, *stride, 1], "VALID", dilations=dilation)
         return tf.nn.convolution(x, tf.transpose(kernel, [*taps, 1, 0]), stride, dilations=dilation)
+
+    def squared_norm(self, x: Array) -> float:
+        flat = tf.reshape(x, [-1])
+        return float(tf.math.real(tf.reduce_sum(flat * tf.math.conj(flat))))
+
+    def triangle(self, matrix: Array) -> Array:
+        return tf.linalg.qr(matrix).r
 
     def as_written(self, function: Function) -> Function:
         return tf.autograph.experimental.do_not_convert(function)

@@ -12,8 +12,8 @@ from gtnly.nn.affine import Affine
 from gtnly.nn.kernels import Stage, make_kernel, stage_weights, stages_of
 from gtnly.nn.padding import PADDING_MODES, checked_padding, extended, per_axis
 from gtnly.operators import as_operator
-from gtnly.operators.factorized import Rank
 from gtnly.operators.modes import Size
+from gtnly.ranks import Rank
 
 #: Costs in dense multiply-adds: a depthwise one, writing a number between stages, rebuilding one
 #: of a kernel's numbers, and calling a convolution at all.

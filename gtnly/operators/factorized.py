@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import bisect
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gtnly import backend, checks, ops
+from gtnly import backend, checks, ops, ranks
 from gtnly.backend import Array, of
 from gtnly.contract import Kernel, Network, Plan, Planner, plan_product, run
 from gtnly.contract.search import JOBS, TYPICAL_ROWS
@@ -18,8 +16,7 @@ from gtnly.module import Parameter
 from gtnly.operators.base import MAX_DENSE_ENTRIES, Operator, real_values
 from gtnly.operators.initial import initial_cores
 from gtnly.operators.modes import Modes, Size, choose_modes
-
-Rank: TypeAlias = int | Sequence[int]
+from gtnly.ranks import Rank
 
 
 class Factorized(Operator):
@@ -59,9 +56,10 @@ class Factorized(Operator):
 
     # What a format defines
 
-    def modes_for(self, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
+    @classmethod
+    def modes_for(cls, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
         """Return the input and output modes."""
-        return choose_modes(in_size, out_size, order, self.paired)
+        return choose_modes(in_size, out_size, order, cls.paired)
 
     def capped(self, rank: Modes) -> Modes:
         """Return the format's full list of ranks, none larger than is of any use."""
@@ -83,13 +81,6 @@ class Factorized(Operator):
         outputs = {f"o{n}": size for n, size in enumerate(self.out_modes, 1)}
         return Network.of_factors(cores, inputs, outputs, bonds)
 
-    def _ranks(self, rank: Modes, count: int) -> Modes:
-        """Return `count` ranks, given one for all or one each."""
-        if len(rank) not in (1, count):
-            several = f", or {count}" * (count > 1)
-            raise ValueError(f"This {type(self).__name__} takes one rank{several}; got {rank}.")
-        return rank if len(rank) == count else rank * count
-
     # Construction
 
     def _plan_for(self, rank: Modes) -> None:
@@ -105,26 +96,15 @@ class Factorized(Operator):
     def _requested_rank(self, rank: Any, keep: float | None) -> Modes:
         if (rank is None) == (keep is None):
             raise ValueError(f"{type(self).__name__} takes exactly one of rank and keep.")
-        if isinstance(rank, Real) and not isinstance(rank, Integral):
-            raise TypeError(
-                f"rank must be a whole number; got {rank!r}. For a share of the dense matrix's "
-                "parameters, use keep."
-            )
         if keep is None:
-            return self.capped(checks.counts(rank, "rank"))
-        keep, entries = checks.number(keep, "keep", "(0, 1]"), self.shape[0] * self.shape[1]
+            return self.capped(ranks.requested(rank))
 
-        def share(*rank: int) -> float:
-            return self.network_for(self.capped(rank)).core_entries / entries
+        def size(rank: Modes) -> int:
+            return self.network_for(rank).core_entries
 
-        fitting = bisect.bisect_right(range(1, min(entries, 2**31) + 1), keep, key=share)
-        if not fitting:
-            raise ValueError(f"keep={keep} is out of reach: rank 1 needs keep={share(1):.3g}.")
-        ranks = self.capped((fitting,))
-        for n, next_up in enumerate(self.capped((fitting + 1,))):  # spend what is left
-            if share(*(wider := (*ranks[:n], next_up, *ranks[n + 1 :]))) <= keep:
-                ranks = wider
-        return self.capped(ranks)
+        keep = checks.number(keep, "keep", "(0, 1]")
+        budget = ranks.budget(keep, math.prod(self.shape), size(self.capped((1,))))
+        return ranks.largest_within(budget, self.capped, size)
 
     @classmethod
     def from_config(cls, **config: Any) -> Self:

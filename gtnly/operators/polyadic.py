@@ -7,11 +7,14 @@ from typing import Any, Self
 
 import tensorly as tl
 
-from gtnly import checks, ops
+from gtnly import checks, ops, ranks
 from gtnly.contract import Network
 from gtnly.operators.containers import container, split_modes, weighted_factors
-from gtnly.operators.factorized import Factorized, Rank
+from gtnly.operators.factorized import Factorized
 from gtnly.operators.modes import Modes, Size, choose_modes
+from gtnly.ranks import Rank
+
+_BLOCKS = 8
 
 
 class CP(Factorized):
@@ -24,8 +27,7 @@ class CP(Factorized):
     """
 
     def capped(self, rank: Modes) -> Modes:
-        modes = self.out_modes + self.in_modes
-        return (min(self._ranks(rank, 1)[0], math.prod(modes) // max(modes)),)
+        return ranks.of_cp(self.out_modes + self.in_modes, rank)
 
     def network_for(self, rank: Modes) -> Network:
         return self._network([(label, "r") for label in self.outer_labels], {"r": rank[0]})
@@ -55,8 +57,10 @@ class LowRank(CP):
     10
     """
 
-    def modes_for(self, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
-        return (self.shape[1],), (self.shape[0],)
+    @classmethod
+    def modes_for(cls, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
+        columns, rows = checks.counts(in_size, "in_size"), checks.counts(out_size, "out_size")
+        return (math.prod(columns),), (math.prod(rows),)
 
     def describe(self) -> str:
         return f"{self.shape[1]} → {self.shape[0]}, rank {self.rank}"
@@ -73,7 +77,8 @@ class Kronecker(Factorized):
 
     paired = True
 
-    def modes_for(self, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
+    @classmethod
+    def modes_for(cls, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
         ins, outs = choose_modes(in_size, out_size, order, paired=True, usual_order=2)
         if len(ins) < 2:
             raise ValueError("A Kronecker product needs at least two modes on each side.")
@@ -81,7 +86,7 @@ class Kronecker(Factorized):
 
     def capped(self, rank: Modes) -> Modes:
         sizes = [i * o for i, o in zip(self.in_modes, self.out_modes, strict=True)]
-        return (min(self._ranks(rank, 1)[0], math.prod(sizes) // max(sizes)),)
+        return ranks.of_cp(sizes, rank)
 
     def network_for(self, rank: Modes) -> Network:
         cores = [("r", f"o{n + 1}", f"i{n + 1}") for n in range(len(self.in_modes))]
@@ -106,21 +111,22 @@ class Blast(Factorized):
         rank: Rank | None = None,
         *,
         keep: float | None = None,
-        blocks: int = 8,
+        blocks: int = _BLOCKS,
     ) -> None:
         super().__init__(in_size, out_size, rank, keep=keep, order=checks.count(blocks, "blocks"))
 
-    def modes_for(self, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
+    @classmethod
+    def modes_for(cls, in_size: Size, out_size: Size, order: int | None) -> tuple[Modes, Modes]:
         def cut(side: Modes) -> Modes:
             if len(side) > 1:
                 return side[0], math.prod(side[1:])
-            block = -(-side[0] // (order or 1))
+            block = -(-side[0] // (order or _BLOCKS))
             return -(-side[0] // block), block
 
         return cut(checks.counts(in_size, "in_size")), cut(checks.counts(out_size, "out_size"))
 
     def capped(self, rank: Modes) -> Modes:
-        return (min(self._ranks(rank, 1)[0], *self.shape),)
+        return (min(ranks.spread(rank, 1)[0], *self.shape),)
 
     def network_for(self, rank: Modes) -> Network:
         cores = [("o1", "o2", "r"), ("o1", "i1", "r"), ("i1", "i2", "r")]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Self
 
 import tensorly as tl
 
+from gtnly import ranks
 from gtnly.contract import Network
 from gtnly.operators.containers import container, split_modes
 from gtnly.operators.factorized import Factorized
@@ -30,15 +30,7 @@ class TT(Factorized):
 
     def capped(self, rank: Modes) -> Modes:
         sizes = [i * o for i, o in zip(self.in_modes, self.out_modes, strict=True)]
-        bonds = len(sizes) - 1
-        if len(rank) == bonds + 2 and rank[0] == rank[-1] == 1:
-            rank = rank[1:-1]
-        ranks = [1, *self._ranks(rank, bonds), 1]
-        for n in range(1, bonds + 1):
-            ranks[n] = min(ranks[n], ranks[n - 1] * sizes[n - 1])
-        for n in range(bonds, 0, -1):
-            ranks[n] = min(ranks[n], ranks[n + 1] * sizes[n])
-        return tuple(ranks)
+        return ranks.of_train(sizes, rank)
 
     def network_for(self, rank: Modes) -> Network:
         cores = [
@@ -62,8 +54,8 @@ class TT(Factorized):
             raise ValueError(
                 "A TT matrix has cores of shape (rank, out, in, rank), with rank 1 at each end."
             )
-        ranks, outs, ins, _ = zip(*(tuple(x.shape) for x in cores), strict=True)
-        return cls._from_cores(cores, outs, ins, (*ranks, 1), shape)
+        bonds, outs, ins, _ = zip(*(tuple(x.shape) for x in cores), strict=True)
+        return cls._from_cores(cores, outs, ins, (*bonds, 1), shape)
 
 
 class Ring(Factorized):
@@ -76,10 +68,7 @@ class Ring(Factorized):
     """
 
     def capped(self, rank: Modes) -> Modes:
-        modes = self.out_modes + self.in_modes
-        if len(rank) == len(modes) + 1 and rank[0] == rank[-1]:  # as TensorLy lists them
-            rank = rank[:-1]
-        return tuple(min(r, math.isqrt(math.prod(modes))) for r in self._ranks(rank, len(modes)))
+        return ranks.of_ring(self.out_modes + self.in_modes, rank)
 
     def network_for(self, rank: Modes) -> Network:
         outer, count = self.outer_labels, len(rank)

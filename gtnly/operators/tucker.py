@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Self
 
 import tensorly as tl
 
+from gtnly import ranks
 from gtnly.contract import Network
 from gtnly.operators.containers import container, split_modes
 from gtnly.operators.factorized import Factorized
@@ -24,9 +24,7 @@ class Tucker(Factorized):
     """
 
     def capped(self, rank: Modes) -> Modes:
-        modes = self.out_modes + self.in_modes
-        ranks = [min(pair) for pair in zip(self._ranks(rank, len(modes)), modes, strict=True)]
-        return tuple(min(r, math.prod(ranks) // r) for r in ranks)
+        return ranks.of_tucker(self.out_modes + self.in_modes, rank)
 
     def network_for(self, rank: Modes) -> Network:
         bonds = {f"r{n}": size for n, size in enumerate(rank, 1)}

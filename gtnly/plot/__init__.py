@@ -1,4 +1,4 @@
-"""Pictures of models, training histories and graphs. matplotlib is imported on first use.
+"""Pictures of models, histories, graphs and error curves. matplotlib is imported on first use.
 
 Each function returns a matplotlib figure, which a notebook shows, and saves it if given a path
 that ends in ``.svg``, ``.png`` or ``.pdf``.
@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from gtnly.decompose import Curve
 from gtnly.module import Module, require_module
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["draw", "graph", "history"]
+__all__ = ["curves", "draw", "graph", "history"]
 
 
 def draw(model: Module, path: str | PathLike[str] | None = None) -> Figure:
@@ -42,6 +43,21 @@ def history(
     from gtnly.plot import charts, figures
 
     return figures.saved(charts.of_history(scores), path)
+
+
+def curves(
+    curves: Curve | Sequence[Curve] | Mapping[str, Curve], path: str | PathLike[str] | None = None
+) -> Figure:
+    """Plot error against size, for one or more results of `gt.decompose.curve`.
+
+    >>> x = 1 / (1 + np.indices((20, 20, 20)).sum(axis=0))
+    >>> figure = gt.plot.curves([gt.decompose.curve(x, name) for name in ("tt", "tucker")])
+    """
+    from gtnly.plot import charts, figures
+
+    listed = [curves] if isinstance(curves, Curve) else curves
+    named = listed.items() if isinstance(listed, Mapping) else [(x.name, x) for x in listed]
+    return figures.saved(charts.of_curves(list(named)), path)
 
 
 def graph(

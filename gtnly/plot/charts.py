@@ -1,4 +1,4 @@
-"""Charts of a training history and of a graph."""
+"""Charts of a training history, of error against size, and of a graph."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.sparse import csgraph, csr_array
 
 from gtnly import graphs
+from gtnly.decompose import Curve
 from gtnly.operators.base import real_values
 from gtnly.plot.figures import BLUE, GREEN, INK, ORANGE, TEXT, Picture
 
@@ -41,6 +42,31 @@ def of_history(scores: Mapping[str, Sequence[float]]) -> Picture:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
+    return figure
+
+
+def of_curves(curves: Sequence[tuple[str, Curve]]) -> Picture:
+    if not any(curve for _, curve in curves):
+        raise ValueError("There is no point to plot.")
+    figure = Picture(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    lines = []
+    for _, curve in curves:
+        points = [(point.keep, max(point.error, 1e-16)) for point in curve]
+        lines += axes.loglog(*zip(*points, strict=True), ".-")
+        for point, place in zip(curve, points, strict=True) if len(curves) <= 4 else ():
+            label = {**TEXT, "color": lines[-1].get_color(), "size": 7}
+            axes.annotate(
+                str(np.max(point.rank)), place, (5, 7), textcoords="offset points", **label
+            )
+    axes.set_xlabel(
+        "keep: parameters over entries" + " (labels: the largest rank)" * (len(curves) <= 4)
+    )
+    axes.set_ylabel("relative error")
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    for text in axes.legend(lines[:12], [name for name, _ in curves[:12]], frameon=False).texts:
+        text.set_parse_math(False)
     return figure
 
 

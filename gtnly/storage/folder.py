@@ -12,7 +12,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -128,11 +128,18 @@ def _named_weights(folder: Path) -> Path | None:
 
 def replace_file(file: Path, data: bytes) -> None:
     """Write a file in one step: afterwards it is the new one, or still the old one."""
+    with replacing(file) as temporary:
+        temporary.write_bytes(data)
+
+
+@contextlib.contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """Yield an empty file to write, which takes the place of `file` if all goes well."""
     temporary = file.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary.touch(exist_ok=False)
     try:
-        with temporary.open("xb") as stream:
-            stream.write(data)
-            stream.flush()
+        yield temporary
+        with temporary.open("r+b") as stream:
             os.fsync(stream.fileno())
         temporary.replace(file)
     finally:

@@ -1,0 +1,26 @@
+"""What the commands share: checks on where they write, and how they print."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+
+def require_free(out: Path, source: Path, overwrite: bool) -> None:
+    """Refuse, before any work is done, a file that cannot or should not be written."""
+    if out.is_dir():
+        raise ValueError(f"{str(out)!r} is a folder. Give --out the name of a file.")
+    if not out.parent.is_dir():
+        raise ValueError(f"There is no folder {str(out.parent)!r} to write into.")
+    if out.exists() and source.exists() and out.samefile(source):
+        raise ValueError(f"{str(out)!r} is the input, which would be lost. Choose another --out.")
+    if out.exists() and not overwrite:
+        raise ValueError(f"{str(out)!r} exists. Pass --overwrite to replace it, or another --out.")
+
+
+def printable(text: str) -> str:
+    """Return a name from a file with nothing in it that a terminal would act on."""
+    return text if text.isprintable() else ascii(text)
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()

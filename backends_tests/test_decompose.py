@@ -172,6 +172,12 @@ def test_cp_with_more_terms_than_a_mode_is_long():
     assert error(decompose("cp", x, 20), x) < 0.25
 
 
+def test_ranks_that_would_take_days_are_refused():
+    for format in ("cp", "ring"):
+        with pytest.raises(ValueError, match="past the limit"):
+            getattr(gt.decompose, format)(np.ones((8,) * 7, "float32"), keep=0.9)
+
+
 def test_cp_is_in_standard_form():
     weights, factors = decompose("cp", planted("cp", (8, 9, 10), 4), 4)
     assert (np.diff(wide(weights)) < 0).all()
@@ -266,14 +272,7 @@ def test_bfloat16():
 @each_format
 @pytest.mark.parametrize(
     ("scale", "dtype"),
-    [
-        (1e25, "float32"),
-        (1e-25, "float32"),
-        (1e37, "float32"),
-        (1e-38, "float32"),
-        (1e300, "float64"),
-        (1e-300, "float64"),
-    ],
+    [(1e25, "f4"), (1e-25, "f4"), (1e37, "f4"), (1e-38, "f4"), (1e300, "f8"), (1e-300, "f8")],
 )
 @pytest.mark.parametrize("shape", [(6, 7, 8), (70, 64, 60)])
 @pytest.mark.only("numpy")

@@ -61,6 +61,12 @@ def test_keep_counts_the_matrix_without_its_padding(format):
     assert max(sizes) == pytest.approx(min(sizes), rel=1e-4)
 
 
+def test_a_large_share_takes_fewer_modes_and_not_a_huge_rank():
+    matrix = on_backend(normal(512, 768).astype("float32"))
+    assert gt.decompose.matrix(matrix, "cp", keep=0.5).rank <= 256
+    assert max(gt.decompose.matrix(matrix, "ring", keep=0.5).rank) <= 13
+
+
 def test_low_rank_is_the_svd_and_blast_is_better():
     values = 1 / np.arange(1, 49)
     matrix = with_spectrum(48, 64, values)

@@ -2,11 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import gtnly as gt
 from helpers import ROOT, assert_close, line_data, line_model
+from tensors import rebuilt
 
 SAVED = ROOT / "backends_tests" / "saved" / "version-1"
 EXPECTED = load_file(SAVED / "expected.safetensors")
@@ -23,6 +25,17 @@ def test_a_checkpoint(tmp_path):
     folder = shutil.copytree(SAVED / "checkpoint", tmp_path / "run")
     options = {"lr": 0.1, "patience": 5, "epochs": 4, "checkpoint": folder, "resume": True}
     assert_close(gt.fit(line_model(), line_data(), **options)["loss"], EXPECTED["losses"])
+
+
+def test_a_file_of_factors():
+    x = np.einsum("i,j,k,l", *(np.arange(1.0, n + 1) for n in (2, 3, 3, 2)))
+    results = gt.decompose.load(SAVED / "factors.safetensors")
+    assert len(results) == 16
+    assert_close(results.pop("whole"), x)
+    assert_close(rebuilt(results.pop("complex")), 1j * x)
+    for name, result in results.items():
+        tensor = result.dense() if name.startswith("operator") else rebuilt(result)
+        assert_close(gt.ops.reshape(tensor, x.shape), x)
 
 
 @pytest.mark.only("tensorflow")

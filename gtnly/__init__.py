@@ -28,7 +28,7 @@ from gtnly.random import seed
 from gtnly.storage import FormatError, load, save
 from gtnly.train import DivergenceError, evaluate, fit, predict
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CP",

@@ -64,7 +64,8 @@ def curve(
     format : {"tt", "qtt", "tucker", "cp", "ring"}
     ranks : sequence, optional
         By default 1, 2, 3, 4, 6, 8, 12 and so on, until the factors are half as large as the
-        tensor or the error is rounding error. CP stops at rank 64, and a ring at 8.
+        tensor or the error is rounding error. CP stops at rank 64, a ring at 8, BLAST at 128,
+        and anything else on a sparse tensor at 32.
     **options
         Passed on, such as `mask`. Errors are then those of the observed cells.
 

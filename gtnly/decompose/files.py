@@ -58,12 +58,14 @@ def save(path: str | PathLike[str], results: Mapping[str, Any]) -> None:
     """
     if not isinstance(results, Mapping):
         raise TypeError('Pass the decompositions by name, as in {"tensor": result}.')
-    entries = {}
-    for name, result in results.items():
-        if isinstance(result, (Factorized, *containers.KINDS.values())):
-            result = Entry(result, tuple(result.shape), ops.dtype(_arrays(result)[1][0]))
-        entries[name] = result
-    write(path, entries, {})
+    write(path, {name: _entry_for(result) for name, result in results.items()}, {})
+
+
+def _entry_for(result: Any) -> Any:
+    if backend.find(result):
+        return result
+    dtype = ops.dtype(_arrays(result)[1][0])
+    return Entry(result, tuple(result.shape), dtype)
 
 
 def load(path: str | PathLike[str]) -> dict[str, Any]:
@@ -138,10 +140,7 @@ def _arrays(result: Any) -> tuple[dict[str, Any], list[Any]]:
 
 
 def _host(x: Any) -> np.ndarray:
-    owner = backend.find(x)
-    if owner is None:
-        raise TypeError(f"Expected a decomposition or an array; got {type(x).__name__}.")
-    view = owner.host_view(x)
+    view = backend.of(x).host_view(x)
     return ops.to_numpy(x) if view is None else np.asarray(view)
 
 

@@ -1,6 +1,6 @@
 """Time gt.decompose against TensorLy and tntorch, at equal ranks, and compare the errors.
 
-python benchmarks/decompose.py [tt] [tucker] [cp] [--tiny] [--backend NAME] [--seed N]
+python benchmarks/decompose.py [tt] [tucker] [cp] [--tiny] [--backend NAME] [--seeds N ...]
 """
 
 import argparse
@@ -12,11 +12,13 @@ import numpy as np
 import tensorly as tl
 import tntorch
 import torch
+from sklearn.datasets import load_sample_images
 from tensorly import decomposition
 
 import gtnly as gt
 from timing import elapsed, print_row
 
+PEERS = ["TensorLy", "randomized", "tntorch", "tntorch, eig"]
 REBUILD = {"tt": tl.tt_to_tensor, "tucker": tl.tucker_to_tensor, "cp": tl.cp_to_tensor}
 
 
@@ -46,8 +48,6 @@ def large_tensors(rng):
     """Yield a name, a tensor and a rank. Shapes and ranks are drawn at random."""
     pines = np.asarray(tl.datasets.load_indian_pines().tensor, "float64")
     yield "Indian Pines", pines, int(rng.integers(8, 30))
-    from sklearn.datasets import load_sample_images
-
     photos = np.stack(load_sample_images().images)[:, :420].astype("float32")
     yield "Two photographs", photos.reshape(2, 20, 21, 20, 32, 3), int(rng.integers(8, 20))
     kinds = ["low rank", "slow decay", "smooth"]
@@ -149,24 +149,20 @@ def compare(format, name, tensor, rank, backend):
     return row
 
 
-PEERS = ["TensorLy", "randomized", "tntorch", "tntorch, eig"]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=list(REBUILD))
     parser.add_argument("--tiny", action="store_true", help="30 to 20,000 entries")
     parser.add_argument("--backend", default="numpy", help="of gtnly's input")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="ten tensors each")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
 
     for format in arguments.formats:
         print(f"\n{format}: speed-up over each peer (our error over theirs)\n")
         print_row("Tensor", "ms", "Error", *PEERS, "Memory / input", header=True)
-        cases = (tiny_tensors if arguments.tiny else large_tensors)(
-            np.random.default_rng(arguments.seed)
-        )
+        tensors = tiny_tensors if arguments.tiny else large_tensors
+        cases = (case for seed in arguments.seeds for case in tensors(np.random.default_rng(seed)))
         rows = [compare(format, *case, arguments.backend) for case in cases]
         print()
         for peer in [*PEERS, "fastest"]:

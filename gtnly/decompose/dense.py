@@ -199,10 +199,8 @@ class DenseTensor:
     def gram(self, mode: int) -> Array:
         """Return the Gram matrix of a mode's unfolding, on the device, in double precision."""
         dtype, total = np.promote_types(self.dtype, "float64").name, None
-        views = self.on_host and self._as_it_lies and self.dtype.kind == "f"
-        views &= 1 in small.around(self.shape, mode)
-        for _, tile in self.tiles(mode, whole=True, entries=8 * TILE if views else TILE):
-            part = small.cross(tile, tile, 1)
+        for _, tile in self.tiles(mode, whole=True, entries=self._tile_for(mode)):
+            part = small.gram(tile)
             if total is None:
                 total = ops.cast(part, dtype)
             else:
@@ -213,7 +211,7 @@ class DenseTensor:
         """Contract with the conjugate of a smaller tensor over all modes but one."""
         result = np.zeros((self.shape[mode], other.shape[mode]), self.widened().dtype)
         theirs = self._adopt(other, mode)
-        for (before, inner, after), tile in self.tiles(mode):
+        for (before, inner, after), tile in self.tiles(mode, entries=self._tile_for(mode)):
             result[inner] += small.wide(small.cross(tile, theirs[before, :, after], 1))
         return result
 
@@ -232,6 +230,11 @@ class DenseTensor:
             rows = ops.transpose(small.unfold(tile, 1))
             upper = [linalg.triangle(ops.concatenate([*upper, rows]) if upper else rows)]
         return small.wide(upper[0]).T
+
+    def _tile_for(self, mode: int) -> int:
+        """Return a larger tile if its unfolding is a view, which need not fit the cache."""
+        views = self.on_host and self._as_it_lies and self.dtype.kind == "f"
+        return 8 * TILE if views and 1 in small.around(self.shape, mode) else TILE
 
     def _adopt(self, other: DenseTensor, mode: int) -> Array:
         array = self.put(other.array) if other.on_host else other.array

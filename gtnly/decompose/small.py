@@ -92,6 +92,23 @@ def cross(x: Array, y: Array, mode: int) -> Array:
     return matmul(left, linalg.conjugate(right), transpose_b=True)
 
 
+def gram(x: Array) -> Array:
+    """Contract a tensor (before, mode, after) with its conjugate over the outer axes."""
+    before, size, after = x.shape
+    if type(x) is not np.ndarray or x.dtype.kind == "c" or not 1 < size <= 32 or after < 64:
+        return cross(x, x, 1)
+    # BLAS's symmetric product is slow on few rows, and its general one fast on short pieces.
+    # NumPy takes the general one only if the operands differ, so the first row is left out of one.
+    width = after // -(-after // 512)
+    pieces = x[..., : after - after % width].reshape(before, size, -1, width).swapaxes(1, 2)
+    result = np.empty((size, size), x.dtype)
+    result[1:] = (pieces[:, :, 1:] @ pieces.swapaxes(2, 3)).sum(axis=(0, 1), dtype="float64")
+    result[0, 1:] = result[1:, 0]
+    result[0, 0] = np.vecdot(pieces[:, :, 0], pieces[:, :, 0]).sum(dtype="float64")
+    rest = x[..., after - after % width :]
+    return result + cross(rest, rest, 1) if rest.size else result
+
+
 @lru_cache(maxsize=256)
 def middle(shape: tuple[int, ...]) -> int:
     """Return where to cut two or more modes so that both sides are about equally large."""

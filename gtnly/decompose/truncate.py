@@ -83,10 +83,9 @@ def truncate(tensor: DenseTensor, mode: int, limit: Limit) -> Truncation:
         return Truncation(*exact[:-1], DenseTensor(right.reshape(-1, *tensor.shape[1:])))
     short = min(rows, columns)
     width = 32 if limit.rank is None else limit.rank + max(6, limit.rank // 4)
-    # About seven products with the sketch, against half a square one and an eigensolver.
-    while 14 * width * (tensor.size + 8 * rows * width) + 3e7 < short * (
-        tensor.size + 16 * short**2
-    ):
+    by_gram = short * (tensor.size + 16 * short**2)  # half a square product, and an eigensolver
+    # A sketch takes about seven products, and a very thin one is no faster than reading the tensor.
+    while 14 * max(width, 24) * (tensor.size + 8 * rows * width) + 3e7 < by_gram:
         if found := _by_sketch(tensor, mode, limit, width):
             return found
         width *= 4
@@ -155,7 +154,7 @@ def _by_sketch(tensor: DenseTensor, mode: int, limit: Limit, width: int) -> Trun
         inner = truncate(sketch, mode, limit.less(missed))
         tail = missed + inner.tail
         score = missed if limit.rank is None else tail
-        if previous - score <= 2 * _SLACK * score or score <= 4 * tensor.eps * doubt:
+        if previous - score <= 3 * _SLACK * score or score <= 4 * tensor.eps * doubt:
             break
         previous = score
     if limit.rank is None and (tail > limit.spare or 5 * len(inner.energies) > 4 * width):

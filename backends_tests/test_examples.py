@@ -3,8 +3,8 @@
 import doctest
 import importlib
 import json
-import pkgutil
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +15,12 @@ from helpers import ROOT, python
 
 AIR = ROOT.parent / "shared" / "data" / "beijing_air"
 CORA = AIR.with_name("cora")
-OF_FRAMEWORKS = ("cupy", "pytorch", "tensorflow", "torch", "keras")
+OF_FRAMEWORKS = ("cupy", "pytorch", "tensorflow", "torch", "keras", "hf")
+PACKAGE = Path(gt.__file__).parent
+MODULES = sorted(
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for file in PACKAGE.rglob("*.py")
+)
 
 
 def errors(output):
@@ -90,11 +95,7 @@ def test_the_air_data_is_read_without_leaks_however_it_is_saved(tmp_path, monkey
 @pytest.mark.only("numpy")
 @pytest.mark.parametrize(
     "name",
-    [
-        m.name
-        for m in pkgutil.walk_packages(gt.__path__, "gtnly.")
-        if m.name.split(".")[-1] not in OF_FRAMEWORKS
-    ],
+    [name for name in MODULES if set(name.split(".")).isdisjoint(OF_FRAMEWORKS)],
 )
 def test_docstrings(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

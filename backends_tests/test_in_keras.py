@@ -106,4 +106,4 @@ def test_dropout_frozen_layers_and_several_inputs():
 
 
 def test_docstrings():
-    assert not doctest.testmod(gt.keras, extraglobs={"gt": gt}).failed
+    assert not doctest.testmod(gt.keras.wrapper, extraglobs={"gt": gt}).failed

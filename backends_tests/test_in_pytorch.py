@@ -145,7 +145,7 @@ def test_a_users_module_with_keywords():
 
 
 def test_docstrings():
-    assert not doctest.testmod(gt.torch, extraglobs={"gt": gt}).failed
+    assert not doctest.testmod(gt.torch.wrapper, extraglobs={"gt": gt}).failed
 
 
 def test_a_models_arguments_may_have_any_names():

@@ -38,6 +38,20 @@ def test_a_file_of_factors():
         assert_close(gt.ops.reshape(tensor, x.shape), x)
 
 
+@pytest.mark.only("pytorch")
+def test_a_compressed_hugging_face_model():
+    import torch
+
+    logits = gt.load(SAVED / "compressed-gpt2")(torch.arange(6)[None]).logits
+    assert_close(logits, load_file(SAVED / "compressed-expected.safetensors")["gpt2"], 1e-4)
+
+
+@pytest.mark.only("tensorflow")
+def test_a_compressed_keras_model():
+    y = gt.load(SAVED / "compressed-keras")(np.arange(6)[None])
+    assert_close(y, load_file(SAVED / "compressed-expected.safetensors")["keras"], 1e-4)
+
+
 @pytest.mark.only("tensorflow")
 def test_a_keras_file():
     import keras

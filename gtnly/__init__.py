@@ -24,8 +24,9 @@ from gtnly.operators import (
     Tucker,
 )
 from gtnly.plot import draw
+from gtnly.pretrained import compress, load, save
 from gtnly.random import seed
-from gtnly.storage import FormatError, load, save
+from gtnly.storage import FormatError
 from gtnly.train import DivergenceError, evaluate, fit, predict
 
 __version__ = "0.2.0"
@@ -54,6 +55,7 @@ __all__ = [
     "TimeDecay",
     "Tucker",
     "algebra",
+    "compress",
     "convert",
     "decompose",
     "draw",

@@ -6,6 +6,13 @@ from gtnly import ops
 from gtnly.backend import Array, of
 
 
+def local(x: Array) -> Array:
+    """Return an array in host memory as NumPy sees it, and one on a device as it is."""
+    x = ops.stop_gradient(x)
+    view = of(x).host_view(x)
+    return x if view is None else view
+
+
 def conjugate(x: Array) -> Array:
     """Return the complex conjugate; a real array itself."""
     return of(x).conjugate(x) if ops.dtype(x)[0] == "c" else x
@@ -25,3 +32,8 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 def triangle(matrix: Array) -> Array:
     """Return the R of a matrix's QR decomposition."""
     return of(matrix).triangle(matrix)
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """Return the solution of ``matrix @ x = right``."""
+    return of(matrix, right).solve(matrix, right)

@@ -120,6 +120,7 @@ class Backend:
     conjugate: Function
     squared_norm: Callable[[Array], float]
     eigh: Function
+    solve: Function
     triangle: Function
 
     def __init__(self, dtypes: dict[str, Any]) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import fnmatch
 from typing import Any
 
 import numpy as np
 
 from gtnly import decompose, plot
 from gtnly.cli.terminal import path, printable, require_free
-from gtnly.decompose import curves, files, matrices
+from gtnly.compression.selection import matching
+from gtnly.decompose import curves, files, layouts
 from gtnly.decompose.goal import Goal
 from gtnly.ranks import UnreachableError
 from gtnly.storage import tensors
@@ -29,12 +29,13 @@ def add_commands(commands: Any) -> None:
         "--format",
         "--method",
         type=str.lower,
-        choices=matrices.FORMATS,
+        choices=layouts.FORMATS,
         default="tt",
         help="default: tt; lowrank, kronecker and blast take matrices",
     )
     parser.add_argument("--out", type=path, help="default: FILE's name, ending .FORMAT.safetensors")
     parser.add_argument("--include", action="append", metavar="PATTERN", help="only these names")
+    parser.add_argument("--exclude", action="append", metavar="PATTERN", help="not these names")
     parser.add_argument("--mask", help="an .npy file that is true where observed, or 'nan'")
     parser.add_argument("--modes", type=_ranks, help="tucker: only these modes, as in 0,1")
     parser.add_argument("--nonnegative", action="store_true", help="cp, tucker: no negative entry")
@@ -106,15 +107,11 @@ def run_decompose(options: argparse.Namespace) -> None:
 
 def _selected(arrays: dict[str, np.ndarray], options: argparse.Namespace) -> list[str]:
     """Return the names to decompose. Among several, vectors and integers are left whole."""
-    for pattern in options.include or ():
-        if not any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in arrays):
-            listed = ", ".join(map(printable, list(arrays)[:8])) + ", ..." * (len(arrays) > 8)
-            raise ValueError(f"--include {pattern!r} matches no tensor. The file has {listed}.")
+    names = [n for n, x in arrays.items() if len(arrays) == 1 or x.dtype.kind not in "biu"]
     if options.include:
-        patterns = options.include
-        names = [n for n in arrays if any(n == p or fnmatch.fnmatchcase(n, p) for p in patterns)]
-    else:
-        names = [n for n, x in arrays.items() if len(arrays) == 1 or x.dtype.kind not in "biu"]
+        names = sorted(matching(list(arrays), options.include, "--include", "tensor"))
+    barred = matching(list(arrays), options.exclude or (), "--exclude", "tensor")
+    names = [name for name in names if name not in barred]
     if len(arrays) > 1:
         most = np.inf if options.format in curves.FORMATS else 2
         names = [n for n in names if arrays[n].size and 2 <= arrays[n].ndim <= most]

@@ -42,10 +42,13 @@ class Plan:
         For a Tucker product: the modes in the order taken.
     cost : float
         The estimate by which the plan was chosen, in nanoseconds.
+    multiply_adds : int
+        The arithmetic for each vector of the batch.
     """
 
     strategy: str
     cost: float
+    multiply_adds: int
     cores: tuple[str, ...]
     steps: tuple[Step, ...]
     result: View
@@ -76,7 +79,10 @@ class Plan:
         if last_copy:
             lines.append(f"{result.term.name}[{' '.join(result.order)}] = copy")
         cost = sum(p.cost for p in products) + last_copy
-        return cls(strategy, cost, tuple(cores), tuple(steps), _view(result, sizes), tuple(lines))
+        spans = [{*p.left.order, *p.right.order} for p in products if p.right]
+        arithmetic = sum(sizes.of(labels - {BATCH}) for labels in spans if BATCH in labels)
+        view = _view(result, sizes)
+        return cls(strategy, cost, arithmetic, tuple(cores), tuple(steps), view, tuple(lines))
 
     def __repr__(self) -> str:
         steps = [f"  {i}. {line}" for i, line in enumerate(self.lines, 1)]

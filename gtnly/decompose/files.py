@@ -18,14 +18,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gtnly import backend, checks, ops
-from gtnly.decompose import containers, matrices, measure
+from gtnly.decompose import containers, layouts, measure
 from gtnly.decompose.dense import allocate
 from gtnly.decompose.intake import Home
 from gtnly.operators.factorized import Factorized
 from gtnly.storage import FormatError, tensors
+from gtnly.storage.folder import on_host, placed
 
 VERSION = 1
-_OPERATORS = {kind.__name__: kind for kind, _ in matrices.FORMATS.values()}
+_OPERATORS = {kind.__name__: kind for kind, _ in layouts.FORMATS.values()}
 
 
 class Entry(NamedTuple):
@@ -71,12 +72,12 @@ def _entry_for(result: Any) -> Any:
 def load(path: str | PathLike[str]) -> dict[str, Any]:
     """Read what `save` or ``gtnly decompose`` wrote, onto the current backend. No code is run."""
     entries, _ = read(path, backend.current().name)
-    return {name: x.result if isinstance(x, Entry) else _placed(x) for name, x in entries.items()}
+    return {name: x.result if isinstance(x, Entry) else placed(x) for name, x in entries.items()}
 
 
 def stored_bytes(result: Any) -> int:
     """Return how much room a decomposition's factors take in a file."""
-    return measure.parameters(result) * _host(_arrays(result)[1][0]).itemsize
+    return measure.parameters(result) * on_host(_arrays(result)[1][0]).itemsize
 
 
 def require_space(entries: Mapping[str, Any], folder: Path) -> None:
@@ -92,14 +93,14 @@ def write(path: str | PathLike[str], entries: Mapping[str, Any], metadata: dict[
     """Write an `Entry` or a plain array for each name."""
     if Path(path).suffix.lower() == ".npy":
         raise ValueError(f"Factors are written as safetensors, so {str(path)!r} cannot be an .npy.")
-    arrays = {name: _host(x) for name, x in entries.items() if not isinstance(x, Entry)}
+    arrays = {name: on_host(x) for name, x in entries.items() if not isinstance(x, Entry)}
     records = {}
     for name, entry in entries.items():
         if not isinstance(entry, Entry):
             continue
         record, parts = _arrays(entry.result)
         is_complex = ops.dtype(parts[0]).startswith("complex")
-        for n, part in enumerate(map(_host, parts)):
+        for n, part in enumerate(map(on_host, parts)):
             if (key := f"{name}:{n}") in arrays:
                 raise ValueError(f"The name {key!r} is needed for a factor of {name!r}.")
             if not (record["format"] == "tucker" and n and containers.is_identity(part)):
@@ -139,17 +140,6 @@ def _arrays(result: Any) -> tuple[dict[str, Any], list[Any]]:
     return {"format": name}, arrays
 
 
-def _host(x: Any) -> np.ndarray:
-    view = backend.of(x).host_view(x)
-    return ops.to_numpy(x) if view is None else np.asarray(view)
-
-
-def _placed(x: np.ndarray) -> Any:
-    known = x.dtype.name in backend.current().dtypes
-    x, name = x.astype("float32") if x.dtype.isbuiltin == 2 else x, x.dtype.name
-    return ops.tensor(x, name if known else None)
-
-
 def _entry(name: str, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Entry:
     count = min(checks.count(record["arrays"], "arrays"), 10**4)
     parts: list[Any] = [arrays.pop(f"{name}:{n}", None) for n in range(count)]
@@ -160,7 +150,7 @@ def _entry(name: str, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         result = _OPERATORS[record["format"]].from_config(**record["config"])
         if [x.shape for x in parts] != result.planner.network.core_shapes:
             raise ValueError(f"the cores of {name!r} do not have the shapes of its ranks")
-        result.cores = [_placed(x) for x in parts]
+        result.cores = [placed(x) for x in parts]
     else:
         home = Home(backend.current(), None, np.promote_types(parts[0].dtype, "float32"))
         result = containers.at_home(record["format"], parts, home)

@@ -35,3 +35,7 @@ class Goal(NamedTuple):
     def margin(self, eps: float) -> float:
         """Return `tol`, less what rounding errors of this size may add."""
         return (self.tol or 0) * (1 - 1e-4) - 16 * eps
+
+
+def checked_sweeps(sweeps: Any) -> int | None:
+    return None if sweeps is None else checks.count(sweeps, "sweeps", minimum=0)

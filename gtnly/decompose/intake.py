@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -81,26 +81,21 @@ class Input:
         if not only_if_small or self.sparse.size <= max(2**16, 8 * len(self.sparse.entries)):
             self.array, self.sparse = self.sparse.dense(), None
 
-    def pad(self, shape: Sequence[int]) -> None:
-        """Add zeros at the end of each mode."""
+    def rearrange(self, function: Callable[[Array], Array]) -> None:
+        """Move the cells about, in the tensor and its mask alike."""
         self.make_dense()
-        for axis, (size, wanted) in enumerate(zip(self.shape, shape, strict=True)):
-            self.array = ops.pad(self.array, axis, after=wanted - size)
-        self.shape = tuple(shape)
-
-    def reshape(self, shape: Sequence[int]) -> None:
-        self.array, self.shape = ops.reshape(self.array, shape), tuple(shape)
+        self.array, self.mask = (
+            function(self.array),
+            self.mask if self.mask is None else function(self.mask),
+        )
+        self.shape = tuple(self.array.shape)
 
     def interleave(self) -> None:
         """Put each of the first half of the modes beside its fellow from the second half."""
-        self.make_dense()
         half = len(self.shape) // 2
-        order = [n + side for n in range(half) for side in (0, half)]
-        self.array, self.shape = (
-            ops.transpose(self.array, order),
-            tuple(self.shape[n] for n in order),
+        self.rearrange(
+            lambda x: ops.transpose(x, [n + side for n in range(half) for side in (0, half)])
         )
-        self.mask = None if self.mask is None else self.mask.transpose(order)
 
     def prepared(self, mirrored: bool = False) -> tuple[Source, Array, float]:
         """Return the tensor divided by a scale at which squares are safe, its flat mask, and that

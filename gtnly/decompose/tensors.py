@@ -8,7 +8,7 @@ from typing import Any
 
 from gtnly import checks
 from gtnly.decompose import containers
-from gtnly.decompose.goal import Goal
+from gtnly.decompose.goal import Goal, checked_sweeps
 from gtnly.decompose.intake import Input
 from gtnly.decompose.methods.base import Method
 from gtnly.decompose.methods.cp import CP
@@ -70,7 +70,7 @@ def tt(
     """
     goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
     shape = [p for size in data.shape for p in _primes(size)] or [1] if quantized else data.shape
-    return _decomposed("tt", TrainSVD(shape, _sweeps(sweeps)), data, goal, seed, progress)
+    return _decomposed("tt", TrainSVD(shape, checked_sweeps(sweeps)), data, goal, seed, progress)
 
 
 def tt_matrix(
@@ -98,7 +98,9 @@ def tt_matrix(
     pairs = list(zip(data.shape[:order], data.shape[order:], strict=True))
     data.interleave()
     with Run("tt_matrix", seed, progress):
-        cores = solve(TrainSVD([math.prod(pair) for pair in pairs], _sweeps(sweeps)), data, goal)
+        cores = solve(
+            TrainSVD([math.prod(pair) for pair in pairs], checked_sweeps(sweeps)), data, goal
+        )
     cores = [x.reshape(len(x), *pair, -1) for x, pair in zip(cores, pairs, strict=True)]
     return containers.at_home("tt_matrix", cores, data.home)
 
@@ -143,7 +145,7 @@ def tucker(
     goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
     data.require_order(2, "Tucker")
     kind = NonnegativeTucker if _nonnegative(nonnegative, data) else Tucker
-    method = kind(data.shape, _sweeps(sweeps), _modes(modes, len(data.shape)))
+    method = kind(data.shape, checked_sweeps(sweeps), _modes(modes, len(data.shape)))
     return _decomposed("tucker", method, data, goal, seed, progress)
 
 
@@ -175,7 +177,9 @@ def cp(
     """
     goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
     data.require_order(2, "CP")
-    method = (NonnegativeCP if _nonnegative(nonnegative, data) else CP)(data.shape, _sweeps(sweeps))
+    method = (NonnegativeCP if _nonnegative(nonnegative, data) else CP)(
+        data.shape, checked_sweeps(sweeps)
+    )
     return _decomposed("cp", method, data, goal, seed, progress)
 
 
@@ -206,7 +210,7 @@ def ring(
     """
     goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
     data.require_order(2, "A ring")
-    return _decomposed("ring", Ring(data.shape, _sweeps(sweeps)), data, goal, seed, progress)
+    return _decomposed("ring", Ring(data.shape, checked_sweeps(sweeps)), data, goal, seed, progress)
 
 
 def _decomposed(
@@ -215,10 +219,6 @@ def _decomposed(
     with Run(kind, seed, progress):
         factors = solve(method, data, goal)
     return containers.at_home(kind, factors, data.home)
-
-
-def _sweeps(sweeps: int | None) -> int | None:
-    return None if sweeps is None else checks.count(sweeps, "sweeps", minimum=0)
 
 
 def _nonnegative(asked: bool, data: Input) -> bool:

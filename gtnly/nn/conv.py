@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
+import numpy as np
+
 from gtnly import checks, ops
 from gtnly.backend import Array, of
 from gtnly.nn.activations import ActivationLike
@@ -98,7 +100,7 @@ class Conv(Affine):
         if self.in_channels % self.groups or out % self.groups:
             raise ValueError(f"{groups} groups must divide both {in_channels} and {out} channels.")
 
-        ins = self._in_modes
+        ins = self.in_modes
         if isinstance(format, str):
             self.operator = make_kernel(format, out, ins, rank, keep)
         else:
@@ -113,12 +115,13 @@ class Conv(Affine):
         self._set_tail((out,) if bias else None, activation)
 
     @property
-    def _in_modes(self) -> tuple[int, ...]:
+    def in_modes(self) -> tuple[int, ...]:
+        """The modes of the kernel's columns: a group's channels, then the taps."""
         return self.in_channels // self.groups, *self.kernel_size
 
     def kernel(self) -> Array:
         """Return the full kernel, of shape (out, in / groups, *kernel_size)."""
-        return ops.reshape(self.operator.dense(), (-1, *self._in_modes))
+        return ops.reshape(self.operator.dense(), (-1, *self.in_modes))
 
     def forward(self, x: Array) -> Array:
         axes = len(self.kernel_size)
@@ -159,7 +162,7 @@ class Conv(Affine):
             for axis, (before, after) in enumerate(padding, 1):
                 x = extended(x, axis, before, after, self.padding_mode)
             padding = [(0, 0)] * len(padding)
-        stages = stages_of(self.operator, self._in_modes)
+        stages = stages_of(self.operator, self.in_modes)
         if not stages or not self._chain_pays(stages, x):
             kernel = self.kernel()
             return ops.convolve(
@@ -185,8 +188,13 @@ class Conv(Affine):
     def _chain_pays(self, stages: list[Stage], x: Array) -> bool:
         """Return whether the chain is likely to be faster than rebuilding the kernel."""
         positions = of(x).known(math.prod(ops.shape(x)[:-1])) or 2**14
-        entries = math.prod(self.operator.shape)
-        rebuilt = _CALL + entries * (_REBUILD + positions / math.prod(self.stride))
+        rebuilding = _REBUILD * math.prod(self.operator.shape)
+        return self.cost(positions, stages) < self.cost(positions, []) + rebuilding
+
+    def cost(self, positions: int, stages: list[Stage]) -> float:
+        """Estimate the time of a chain over so many input positions; with no stages, a kernel's."""
+        if not stages:
+            return _CALL + math.prod(self.operator.shape) * positions / math.prod(self.stride)
         chain = 0.0
         for stage in stages:
             positions //= math.prod(stage.on_axes(self.stride, 1))
@@ -194,7 +202,31 @@ class Conv(Affine):
             taps = math.prod(stage.on_axes(self.kernel_size, 1))
             each = taps * (_DEPTHWISE if stage.depthwise else ins) + _WRITE
             chain += _CALL + positions * outs * each * (1 if stage is stages[-1] else self.groups)
-        return chain < rebuilt
+        return chain
+
+    def patches(self, x: Array, places: np.ndarray) -> Array:
+        """Return what the kernel's matrix multiplies at these flat output positions.
+
+        There is a row for each position and group.
+        """
+        axes = len(self.kernel_size)
+        x = ops.moveaxis(x, -1 - axes * self.channels_first, -1)
+        x = ops.reshape(x, (-1, *x.shape[-1 - axes :]))
+        for axis, (before, after) in enumerate(self._padding_for(tuple(x.shape[1:-1])), 1):
+            zeros = self.padding_mode == "zeros"
+            x = (
+                ops.pad(x, axis, before, after)
+                if zeros
+                else extended(x, axis, before, after, self.padding_mode)
+            )
+        settings = zip(x.shape[1:-1], self.kernel_size, self.dilation, self.stride, strict=True)
+        outputs = [(size - d * (k - 1) - 1) // s + 1 for size, k, d, s in settings]
+        index, *corners = np.unravel_index(places[:, None], (x.shape[0], *outputs))
+        for axis, taps in enumerate(np.indices(self.kernel_size).reshape(axes, -1)):
+            place = corners[axis] * self.stride[axis] + taps * self.dilation[axis]
+            index = index * x.shape[axis + 1] + place
+        picked = ops.take(ops.reshape(x, (-1, self.in_channels)), ops.tensor(index, like=x))
+        return ops.reshape(ops.transpose(picked, (0, 2, 1)), (-1, self.operator.shape[1]))
 
     def describe(self) -> str:
         taps = "×".join(map(str, self.kernel_size))

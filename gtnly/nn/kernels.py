@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gtnly import checks, ops
 from gtnly.backend import Array
 from gtnly.contract import along
-from gtnly.operators import CP, TT, Dense, Operator, Tucker
+from gtnly.operators import CP, TT, Dense, LowRank, Operator, Tucker
 
 
 def make_kernel(
@@ -45,6 +45,8 @@ class Stage(NamedTuple):
 def stages_of(operator: Operator, ins: tuple[int, ...]) -> list[Stage]:
     """Return a format's chain, if it has one: narrow the channels, mix over space, widen."""
     space, out = tuple(range(len(ins) - 1)), operator.shape[0]
+    if type(operator) is LowRank:
+        return [Stage((operator.rank, ins[0]), space), Stage((out, operator.rank), ())]
     if type(operator) is TT and (operator.in_modes, operator.out_modes[-1]) == ((*ins, 1), out):
         ranks = operator.rank[1:-1]
         first, last = ranks[0], ranks[-1]
@@ -65,6 +67,8 @@ def stages_of(operator: Operator, ins: tuple[int, ...]) -> list[Stage]:
 def stage_weights(operator: Any, stages: list[Stage]) -> list[Array]:
     """Return each stage's kernel, to be reshaped to (out, in, *taps)."""
     cores = operator.cores
+    if isinstance(operator, LowRank):
+        return [ops.transpose(cores[1]), cores[0]]
     if isinstance(operator, TT):
         first, *middle, last = (
             ops.reshape(core, (core.shape[0], -1, core.shape[3])) for core in cores

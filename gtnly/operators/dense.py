@@ -37,6 +37,13 @@ class Dense(Operator):
         operator.weight = Parameter(values) if trainable else ops.tensor(values, "float32")
         return operator
 
+    @classmethod
+    def around(cls, matrix: Array) -> Self:
+        """Hold this very array, as a constant."""
+        operator = cls.__new__(cls)
+        operator.shape, operator.weight = (int(matrix.shape[0]), int(matrix.shape[1])), matrix
+        return operator
+
     def matrix(self) -> Array:
         return self.weight
 

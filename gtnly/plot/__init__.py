@@ -1,4 +1,4 @@
-"""Pictures of models, histories, graphs and error curves. matplotlib is imported on first use.
+"""Pictures of models, histories, graphs and errors. matplotlib is imported on first use.
 
 Each function returns a matplotlib figure, which a notebook shows, and saves it if given a path
 that ends in ``.svg``, ``.png`` or ``.pdf``.
@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from gtnly.compression import Report
 from gtnly.decompose import Curve
 from gtnly.module import Module, require_module
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["curves", "draw", "graph", "history"]
+__all__ = ["compression", "curves", "draw", "graph", "history"]
 
 
 def draw(model: Module, path: str | PathLike[str] | None = None) -> Figure:
@@ -58,6 +59,17 @@ def curves(
     listed = [curves] if isinstance(curves, Curve) else curves
     named = listed.items() if isinstance(listed, Mapping) else [(x.name, x) for x in listed]
     return figures.saved(charts.of_curves(list(named)), path)
+
+
+def compression(report: Report, path: str | PathLike[str] | None = None) -> Figure:
+    """Plot each layer's parameters before and after `gt.compress`, and its error.
+
+    >>> model = gt.nn.Linear(gt.Dense(64, 64))
+    >>> figure = gt.plot.compression(gt.compress(model, keep=0.5, weights_only=True)[1])
+    """
+    from gtnly.plot import charts, figures
+
+    return figures.saved(charts.of_compression(report), path)
 
 
 def graph(

@@ -1,4 +1,4 @@
-"""Charts of a training history, of error against size, and of a graph."""
+"""Charts of a training history, of error against size, of a compression, and of a graph."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.sparse import csgraph, csr_array
 
 from gtnly import graphs
+from gtnly.compression import Report
 from gtnly.decompose import Curve
 from gtnly.operators.base import real_values
 from gtnly.plot.figures import BLUE, GREEN, INK, ORANGE, TEXT, Picture
@@ -67,6 +68,27 @@ def of_curves(curves: Sequence[tuple[str, Curve]]) -> Picture:
     axes.spines[["top", "right"]].set_visible(False)
     for text in axes.legend(lines[:12], [name for name, _ in curves[:12]], frameon=False).texts:
         text.set_parse_math(False)
+    return figure
+
+
+def of_compression(report: Report) -> Picture:
+    layers = [layer for layer in report.layers if layer.parameters_before]
+    layers = [x for x in layers if x.reason not in ("excluded", "not included")] or layers
+    named, places = len(layers) <= 150, np.arange(len(layers))
+    figure = Picture(figsize=(11, 1.2 + 0.19 * min(len(layers), 150)), layout="constrained")
+    sizes, errors = figure.subplots(1, 2, sharey=True)
+    sizes.barh(places, [x.parameters_before for x in layers], color="#d5d9de", label="before")
+    sizes.barh(places, [x.parameters_after for x in layers], color=BLUE, label="after")
+    errors.barh(places, [x.error or 0 for x in layers], color=ORANGE)
+    sizes.set_yticks(
+        places if named else [], [x.name for x in layers] * named, size=8, parse_math=False
+    )
+    sizes.set_ylim(len(layers) - 0.5, -0.5)
+    sizes.set_title("parameters")
+    errors.set_title("relative error of the " + ("output" if report.measure else "weight"))
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
+    for axes in (sizes, errors):
+        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

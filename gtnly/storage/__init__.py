@@ -15,37 +15,14 @@ __all__ = ["FormatError", "load", "save"]
 
 
 def save(model: Module, path: str | PathLike[str]) -> None:
-    """Write a model into a folder, which is made if need be.
-
-    A model that is already there is replaced in one step, so a save that fails leaves it whole.
-    Other files in the folder are left alone.
-
-    Examples
-    --------
-    >>> gt.save(gt.nn.Linear(gt.TT(64, 64, rank=2)), "layer")
-    >>> gt.load("layer").num_parameters()
-    320
-    """
+    """Write one of gtnly's own models, as `gt.save` describes."""
     require_module(model, "gt.save")
     description, arrays = describe(model)
     folder.write(path, {"modules": description}, arrays)
 
 
 def load(path: str | PathLike[str], like: Module | None = None) -> Any:
-    """Read a saved model onto the current backend. No code is run or imported from the files.
-
-    Parameters
-    ----------
-    path : str or path
-    like : Module, optional
-        A model built in the same way, which supplies your own classes and functions. Weights
-        and settings come from the folder, and `like` is left as it is.
-
-    Raises
-    ------
-    FormatError
-        If the folder is not a gtnly model, is damaged, or comes from a newer release.
-    """
+    """Read one of gtnly's own models, as `gt.load` describes."""
     if like is not None:
         require_module(like, "like=")
     contents, arrays = folder.read(path, backend.current())

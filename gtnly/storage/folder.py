@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
@@ -24,6 +25,16 @@ from gtnly.backend import Array, Backend
 
 VERSION = 1
 DESCRIPTION = "gtnly.json"
+#: The dtype of each of safetensors' codes. All are little-endian.
+DTYPES = {
+    **{f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)},
+    **{f"F{8 * n}": f"<f{n}" for n in (2, 4, 8)},
+    "BOOL": "?",
+    "C64": "<c8",
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
 
 
 class FormatError(ValueError):
@@ -42,11 +53,10 @@ def write(
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{str(folder)!r} is a file. A model is saved as a folder.")
     # safetensors writes an array's memory as it lies, so it must lie in row-major order.
-    host = {key: np.asarray(ops.to_numpy(x), order="C") for key, x in arrays.items()}
+    host = {key: np.asarray(on_host(x), order="C") for key, x in arrays.items()}
     weights = safetensors.numpy.save(host)
     checksum = hashlib.sha256(weights).hexdigest()
-    bfloat16 = [key for key, x in arrays.items() if ops.dtype(x) == "bfloat16"]
-    header = {"format": "gtnly", "version": VERSION, "sha256": checksum, "bfloat16": bfloat16}
+    header = {"format": "gtnly", "version": VERSION, "sha256": checksum}
     text = json.dumps({**header, **contents}, indent=1)
 
     existed, target = folder.exists(), _weights_file(folder, checksum)
@@ -66,7 +76,7 @@ def write(
 def read(path: str | os.PathLike[str], onto: Backend) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return a folder's JSON contents, and its arrays on a backend."""
     folder = Path(path).expanduser()
-    contents = _description(folder)
+    contents = description(folder)
     file = _weights_file(folder, contents["sha256"])
     if not file.is_file():
         raise FormatError(f"{str(folder)!r} is incomplete: {file.name} is missing.")
@@ -76,22 +86,45 @@ def read(path: str | os.PathLike[str], onto: Backend) -> tuple[dict[str, Any], d
             f"{str(file)!r} is truncated or damaged: its checksum is not the saved one."
         )
     try:
-        stored = safetensors.numpy.load(weights)
-    except safetensors.SafetensorError as error:
-        raise FormatError(f"{str(file)!r} is not a safetensors file: {error}") from None
-    narrow = contents.get("bfloat16") or () if "bfloat16" in onto.dtypes else ()
-    with backend.using(onto.name):
-        arrays = {
-            k: ops.tensor(x, "bfloat16" if k in narrow else x.dtype.name) for k, x in stored.items()
+        stored = {
+            key: np.frombuffer(x["data"], DTYPES[x["dtype"]]).reshape(x["shape"])
+            for key, x in safetensors.deserialize(weights)  # type: ignore[no-untyped-call]
         }
-    return contents, arrays
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise FormatError(f"{str(file)!r} is not a safetensors file: {error}") from None
+    del weights
+    for key in stored.keys() & (contents.get("bfloat16") or ()):  # those were stored as float32
+        stored[key] = stored[key].astype(ml_dtypes.bfloat16)
+    with backend.using(onto.name):
+        return contents, {key: placed(stored.pop(key)) for key in list(stored)}
+
+
+def on_host(x: Array) -> np.ndarray:
+    """Return an array for writing, in its own dtype and if possible without a copy."""
+    view = backend.of(x).host_view(x)
+    if view is not None:
+        return np.asarray(view)
+    return (
+        ops.to_numpy(x).astype(ml_dtypes.bfloat16)
+        if ops.dtype(x) == "bfloat16"
+        else ops.to_numpy(x)
+    )
+
+
+def placed(x: np.ndarray) -> Array:
+    """Copy a stored array to the current backend, in its own dtype where the backend has it."""
+    known = x.dtype.name in backend.current().dtypes
+    values = x.astype("float32") if x.dtype.isbuiltin == 2 else x  # bfloat16 and float8
+    return ops.tensor(values, x.dtype.name if known else None)
 
 
 def holds_model(path: str | os.PathLike[str]) -> bool:
     return (Path(path).expanduser() / DESCRIPTION).exists()
 
 
-def _description(folder: Path) -> dict[str, Any]:
+def description(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return a folder's JSON contents."""
+    folder = Path(path).expanduser()
     file = folder / DESCRIPTION
     if not folder.exists():
         raise MissingError(f"There is no folder {str(folder)!r}.")
@@ -122,7 +155,7 @@ def _weights_file(folder: Path, checksum: str) -> Path:
 
 def _named_weights(folder: Path) -> Path | None:
     with contextlib.suppress(FormatError):
-        return _weights_file(folder, _description(folder)["sha256"])
+        return _weights_file(folder, description(folder)["sha256"])
     return None
 
 

@@ -7,23 +7,11 @@ from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from gtnly.storage.folder import FormatError, MissingError, replacing
-
-#: The dtype of each of safetensors' codes. All are little-endian.
-_DTYPES = {
-    **{f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)},
-    **{f"F{8 * n}": f"<f{n}" for n in (2, 4, 8)},
-    "BOOL": "?",
-    "C64": "<c8",
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-}
+from gtnly.storage.folder import DTYPES, FormatError, MissingError, replacing
 
 
 def read(path: str | PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
@@ -44,10 +32,10 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, st
     header = json.loads(memory[8:start].tobytes())
     metadata, arrays = header.pop("__metadata__", None) or {}, {}
     for name, entry in header.items():
-        if entry["dtype"] not in _DTYPES:
+        if entry["dtype"] not in DTYPES:
             raise FormatError(f"The tensor {name!r} has the unknown dtype {entry['dtype']}.")
         data = memory[start:][slice(*entry["data_offsets"])]
-        arrays[name] = np.asarray(data).view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        arrays[name] = np.asarray(data).view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
     return arrays, metadata
 
 

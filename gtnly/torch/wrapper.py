@@ -1,4 +1,4 @@
-"""Use gtnly's layers inside PyTorch models."""
+"""A gtnly model as a PyTorch module."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ import torch
 from gtnly import backend
 from gtnly.hosting import Guest
 from gtnly.module import Module, convert, require_module
-
-__all__ = ["Wrapped", "unwrap", "wrap"]
 
 
 class Wrapped(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Use gtnly's layers inside Keras 3 models, on Keras's TensorFlow or PyTorch backend."""
+"""A gtnly model as a Keras layer."""
 
 from __future__ import annotations
 
@@ -18,9 +18,14 @@ from gtnly.module import Module, convert, require_module
 from gtnly.storage.description import describe, rebuild
 from gtnly.storage.folder import VERSION, FormatError
 
-__all__ = ["Wrapped", "unwrap", "wrap"]
-
 _BACKENDS = {"tensorflow": "tensorflow", "torch": "pytorch"}
+
+
+def keras_backend() -> str:
+    """Return gtnly's name for the backend that Keras is on."""
+    if (name := keras.backend.backend()) not in _BACKENDS:
+        raise ValueError(f"gtnly runs under Keras on {' or '.join(_BACKENDS)}, not {name}.")
+    return _BACKENDS[name]
 
 
 @keras.saving.register_keras_serializable(package="gtnly")
@@ -29,12 +34,7 @@ class Wrapped(keras.layers.Layer):
 
     def __init__(self, model: Module, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if keras.backend.backend() not in _BACKENDS:
-            raise ValueError(
-                f"gtnly runs under Keras on {' or '.join(_BACKENDS)}, not "
-                f"{keras.backend.backend()}."
-            )
-        model = convert(model, _BACKENDS[keras.backend.backend()], dtype=self.variable_dtype)
+        model = convert(model, keras_backend(), dtype=self.variable_dtype)
         self._guest = Guest(model)
         self._held = _Held(model)
         trainable = model.parameters(trainable=True)
@@ -63,7 +63,7 @@ class Wrapped(keras.layers.Layer):
         if isinstance(inputs, dict):
             inputs, kwargs = (), {**inputs, **kwargs}
         inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
-        run = backend.get(_BACKENDS[keras.backend.backend()]).as_written(self._guest)
+        run = backend.get(keras_backend()).as_written(self._guest)
         return run(self._arrays(self.compute_dtype), bool(training), key, *inputs, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Hugging Face models: sampling their own data, and rebuilding them from a folder."""

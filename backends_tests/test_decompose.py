@@ -158,6 +158,12 @@ def test_a_long_mode_that_is_left_whole_costs_no_square_matrix():
     assert gt.decompose.parameters(result) == 400_014
 
 
+@pytest.mark.only("pytorch", "tensorflow")
+def test_an_identity_that_would_fill_the_memory_is_refused():
+    with pytest.raises(ValueError, match="Pass a NumPy array"):
+        decompose("tucker", normal(100_000, 2, 2), 1, modes=(1, 2))
+
+
 def test_ranks_are_capped():
     x = normal(3, 4, 5)
     expected = {"tt": (1, 3, 5, 1), "tucker": (3, 4, 5), "cp": 12, "ring": (7, 7, 7, 7)}

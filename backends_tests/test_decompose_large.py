@@ -105,7 +105,7 @@ def test_memory_follows_the_entries_of_a_sparse_tensor():
     with pytest.raises(ValueError, match="keep it sparse"):
         gt.decompose.tt(tensor, 5)
     with pytest.raises(ValueError, match="Lower the rank"):
-        gt.decompose.cp(tensor, keep=0.5)
+        gt.decompose.tucker(tensor, keep=0.5)
 
 
 @pytest.mark.only("numpy")

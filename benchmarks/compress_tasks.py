@@ -120,7 +120,7 @@ TASKS = {
     "distilbert": distilbert,
     "resnet": lambda data: image_model(data, "microsoft/resnet-50", "resnet.encoder.*"),
     "t5": t5,
-    "vit": lambda data: image_model(data, "google/vit-base-patch16-224", "vit.layers.*"),
+    "vit": lambda data: image_model(data, "google/vit-base-patch16-224", "vit.*layer*.*"),
     "smollm": lambda data: language_model(
         data, "HuggingFaceTB/SmolLM2-135M-Instruct", "model.layers.*", 0.5
     ),

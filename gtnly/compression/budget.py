@@ -106,8 +106,11 @@ def _options(
     weight: Weight, energies: np.ndarray, format: str | None, floor: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the sizes that a weight may take, rising to the dense one, and the harm of each."""
-    step, lowest = sum(weight.shape), _lowest(weight, format)
-    sizes = np.append(lowest, step * np.arange(lowest // step + 1, min(weight.shape)))
+    pair, lowest = sum(weight.shape), _lowest(weight, format)
+    # Where a format grows by the same amount with each rank, any size between would be wasted.
+    even = format != "cp" and formats.at_rank(weight, format, 2).size == 2 * lowest
+    step = lowest if even else pair
+    sizes = np.append(lowest, step * np.arange(lowest // step + 1, weight.size // step + 1))
     sizes = sizes[(sizes <= _MOST * weight.size) & (sizes >= floor * weight.size)]
     tails = np.append(np.cumsum(energies[::-1])[::-1], np.zeros(min(weight.shape)))
-    return np.append(sizes, weight.size), np.append(tails[sizes // step], 0)
+    return np.append(sizes, weight.size), np.append(tails[sizes // pair], 0)

@@ -103,9 +103,8 @@ def _add(
         return None
 
     def drifted(use: Use, n: int, call: Call) -> Array:
-        if n >= len(wanted.get(use, ())) or tuple((y := wanted[use][n]).shape) != tuple(
-            call.y.shape
-        ):
+        y = wanted[use][n] if n < len(wanted.get(use, ())) else None
+        if y is None or tuple(y.shape) != tuple(call.y.shape):
             return None
         if sample := sample_for(use, n, call):
             x, lack = sample.inputs(use, call.x), sample.outputs(use, y - call.y)

@@ -84,9 +84,8 @@ class Findings:
         weights = np.sqrt(norms[places] + 1e-300)  # tempered, so that a few do not decide all
         weights = np.minimum(weights / weights.mean(), 10).astype("float32")
         sample = Sample(places, weights, len(norms))
-        gradient = ops.take(gradient, ops.tensor(places, like=gradient)) * math.sqrt(
-            live / len(places)
-        )
+        gradient = ops.take(gradient, ops.tensor(places, like=gradient))
+        gradient = gradient * math.sqrt(live / len(places))
         first, second = self.moments[use]
         if use.is_embedding:
             tokens = ops.to_numpy(call.x).reshape(-1)[places]
@@ -114,12 +113,11 @@ class Findings:
         first = sum(a * size[1] for (a, _), size in zip(pairs, sizes, strict=True))
         second = sum(b * size[0] for (_, b), size in zip(pairs, sizes, strict=True))
         scale = sum(math.prod(size) for size in sizes)
-        self.outs = Metric.damped(first, 0.0, 0.1)
+        unseen = max(first.shape[0] / self.rows - 1, 0) * self.weight.plain  # with very few rows
+        self.outs = Metric.damped(first, 0.0, 0.1 + unseen)
         self.ins: Metric | None = None
-        matrix, rank = (
-            local(self.weight.matrix),
-            max(1, int(share * self.weight.size / sum(self.weight.shape))),
-        )
+        matrix = local(self.weight.matrix)
+        rank = max(1, int(share * self.weight.size / sum(self.weight.shape)))
         use, moments = self.weight.uses[0], self.moments[self.weight.uses[0]][1]
         if self.wide:
             whitened = self.outs.times(ops.transpose(self.outs.times(pairs[0][1], 0.5)), 0.5)
@@ -195,15 +193,10 @@ def survey(host: Host, weights: Sequence[Weight], batches: Iterable[Batch], shar
             samples[-1][use] = [findings[owners[use]].add(use, *pair, rng) for pair in pairs]
         for weight in {owners[use] for use in samples[-1]}:
             findings[weight].batches += 1
-        enough = all(found.rows >= found.needed for found in findings.values())
-        usable = sum(found.rows >= w.shape[1] for w, found in findings.items()) >= 0.7 * len(
-            findings
-        )
-        if (
-            (enough and len(findings) == len(weights))
-            or (work > _WORK and usable)
-            or len(samples) == _BATCHES
-        ):
+        enough = [found.rows >= found.needed for found in findings.values()]
+        usable = [found.rows >= weight.shape[1] for weight, found in findings.items()]
+        spent = work > _WORK and sum(usable) >= 0.7 * len(usable)
+        if sum(enough) == len(weights) or spent or len(samples) == _BATCHES:
             break
     findings = {weight: found for weight, found in findings.items() if found.rows}
     for found in findings.values():

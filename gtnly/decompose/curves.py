@@ -73,7 +73,7 @@ def curve(
     --------
     >>> curve = gt.decompose.curve(1 / (1 + np.indices((20, 20, 20)).sum(axis=0)), "tucker")
     >>> next(point.rank for point in curve if point.error < 0.01)
-    (4, 4, 4)
+    (3, 3, 3)
     """
     data = Input(tensor)
     decompose = function_for(data.shape, format, options)

@@ -18,6 +18,7 @@ from gtnly.decompose.methods.tt import TrainSVD
 from gtnly.decompose.methods.tucker import Tucker
 from gtnly.decompose.run import Run
 from gtnly.decompose.solve import solve
+from gtnly.operators.base import MAX_DENSE_ENTRIES
 from gtnly.ranks import Rank
 
 
@@ -146,6 +147,12 @@ def tucker(
     data.require_order(2, "Tucker")
     kind = NonnegativeTucker if _nonnegative(nonnegative, data) else Tucker
     method = kind(data.shape, checked_sweeps(sweeps), _modes(modes, len(data.shape)))
+    whole = [size for mode, size in enumerate(data.shape) if mode not in method.modes]
+    if data.home.backend.name != "numpy" and max(whole, default=0) ** 2 > MAX_DENSE_ENTRIES:
+        raise ValueError(
+            f"A mode of {max(whole):,} that is left whole needs an identity past the limit of "
+            f"{MAX_DENSE_ENTRIES:,} entries. Pass a NumPy array, for which it takes no memory."
+        )
     return _decomposed("tucker", method, data, goal, seed, progress)
 
 

@@ -129,7 +129,7 @@ class Ring(Alternating):
             around = reduce(np.matmul, [later.pop(), *earlier] if later else earlier)
             gram = around.reshape(b, b, a, a).transpose(2, 0, 3, 1).reshape(a * b, a * b)
             products = small.unfold(small.wide(partial).reshape(a, size, b), 1)
-            x = small.least_squares(products, gram, 1e-6 * fit.error**2)
+            x = small.least_squares(products, gram, 1e-6 * fit.error**2 + tensor.eps)
             cores[n] = np.ascontiguousarray(x.reshape(size, a, b).transpose(1, 0, 2))
             earlier = [reduce(np.matmul, [*earlier, _transfer(cores[n])])]
         change = np.vdot(x, x @ gram - 2 * products).real

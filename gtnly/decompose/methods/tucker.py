@@ -74,10 +74,8 @@ class Tucker(Method):
             return self._refined(tensor, self._fit(tensor, tensor.projected(bases), bases))
         sizes = self._core_shape(rank)
         order = [mode for mode in sorted(self.modes) if sizes[mode] < self.shape[mode]]
-        if (
-            order
-            and sizes[order[-1]] * self.shape[order[0]] < sizes[order[0]] * self.shape[order[-1]]
-        ):
+        shares = [sizes[mode] / self.shape[mode] for mode in order]
+        if order and shares[-1] < shares[0]:
             order.insert(0, order.pop())  # the end that shrinks the tensor more goes first
         roomy = {n: sizes[n] + max(2, sizes[n] // 2) for n in order}
         roomy = {n: size for n, size in roomy.items() if 3 * size <= self.shape[n]}

@@ -113,7 +113,9 @@ class Findings:
         first = sum(a * size[1] for (a, _), size in zip(pairs, sizes, strict=True))
         second = sum(b * size[0] for (_, b), size in zip(pairs, sizes, strict=True))
         scale = sum(math.prod(size) for size in sizes)
-        unseen = max(first.shape[0] / self.rows - 1, 0) * self.weight.plain  # with very few rows
+        unseen = (
+            max(self.weight.shape[0] / self.rows - 1, 0) * self.weight.plain
+        )  # with very few rows
         self.outs = Metric.damped(first, 0.0, 0.1 + unseen)
         self.ins: Metric | None = None
         matrix = local(self.weight.matrix)

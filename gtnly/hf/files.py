@@ -103,7 +103,9 @@ def calibration(path: Path, model: Any, processors: dict[str, Any]) -> Batches:
             f"{str(path)!r} is not UTF-8 text. Unpack it, or save it as UTF-8."
         ) from None
     if "\0" in text or not text.strip():
-        raise ValueError(f"{str(path)!r} holds no UTF-8 text.")
+        raise ValueError(
+            f"{str(path)!r} is empty, or holds NUL bytes as UTF-16 does. Give UTF-8 text."
+        )
     length = min(
         _LENGTH, getattr(model.config.get_text_config(), "max_position_embeddings", 0) or _LENGTH
     )

@@ -164,6 +164,12 @@ def test_an_identity_that_would_fill_the_memory_is_refused():
         decompose("tucker", normal(100_000, 2, 2), 1, modes=(1, 2))
 
 
+@pytest.mark.parametrize("options", [{}, {"nonnegative": True}])
+def test_tol_is_met_with_no_sweeps(options):
+    x = abs(normal(5, 6, 4))
+    assert error(decompose("cp", x, tol=0.01, sweeps=0, **options), x) <= 0.01
+
+
 def test_ranks_are_capped():
     x = normal(3, 4, 5)
     expected = {"tt": (1, 3, 5, 1), "tucker": (3, 4, 5), "cp": 12, "ring": (7, 7, 7, 7)}

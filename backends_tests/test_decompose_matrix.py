@@ -74,6 +74,7 @@ def test_low_rank_is_the_svd_and_blast_is_better():
     assert error(gt.decompose.matrix(matrix, "low_rank", 6), matrix) == pytest.approx(
         best, rel=1e-3
     )
+    assert error(gt.decompose.matrix(matrix, "blast", 6, sweeps=0), matrix) < 1.001 * best
     assert error(gt.decompose.matrix(matrix, "Blast", 6), matrix) < 0.97 * best
 
 

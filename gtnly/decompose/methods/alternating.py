@@ -28,6 +28,8 @@ class Alternating(Method):
 
     def refined(self, tensor: Source, fit: Fit, pace: Pace, outside: float = 0.0) -> Fit:
         """Sweep until the pace ends. `outside` is an error beyond the tensor, which adds to it."""
+        if self.sweeps == 0:  # a start's error is only a guess, which a sweep would have replaced
+            return Fit(fit.factors, self.error(tensor, fit.factors))
         previous, least = fit.factors, 4 * tensor.eps + outside / 200
         while not pace.done:
             start = fit.factors

@@ -41,13 +41,10 @@ def report_on(
             else:
                 row.format, row.rank = type(operator).__name__.lower(), operator.rank
                 row.parameters_after = (operator.num_parameters() + weight.fixed) * own
-                row.error = (
-                    found.errors.get(use)
-                    if found
-                    else None
-                    if dry_run
-                    else _error(weight, operator)
-                )
+                if found:
+                    row.error = found.errors.get(use)
+                elif not dry_run:
+                    row.error = _error(weight, operator)
             rows.append(row)
     rows += [LayerReport(name, reason=reason) for name, reason in host.skipped.items()]
 

@@ -114,6 +114,12 @@ class Method:
                     "expected to meet it. Raise tol, or pass rank."
                 )
             low, high, before = high, 2 * high, best.error
+        return self.bisected(fit_at, tol, low, high, best)
+
+    def bisected(
+        self, fit_at: Callable[[Ranks], Fit], tol: float, low: int, high: int, best: Fit
+    ) -> Fit:
+        """Narrow down a rank between `low`, which misses `tol`, and `high`, whose fit is `best`."""
         while high - low > max(1, high // 20):
             rank = (low + high) // 2
             if (fit := self._tried(fit_at, rank)).error <= tol:

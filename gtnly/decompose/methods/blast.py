@@ -40,15 +40,8 @@ class Blast(Alternating):
     def at_tolerance(self, tensor: DenseTensor, tol: float) -> Fit:
         # The low-rank fit meets the tolerance, so only lower ranks need be tried.
         low_rank = TrainSVD(self._sides).at_tolerance(tensor.reshaped(self._sides), tol)
-        low, high = 0, len(low_rank.factors[1])
-        best = self._from_low_rank(tensor, low_rank, math.inf)
-        while high - low > max(1, high // 20):
-            rank = (low + high) // 2
-            if (fit := self.at_rank(tensor, (rank,), tol)).error <= tol:
-                high, best = rank, fit
-            else:
-                low = rank
-        return best
+        best, high = self._from_low_rank(tensor, low_rank, math.inf), len(low_rank.factors[1])
+        return self.bisected(lambda rank: self.at_rank(tensor, rank, tol), tol, 0, high, best)
 
     def _from_low_rank(self, tensor: DenseTensor, low_rank: Fit, target: float) -> Fit:
         left, right = low_rank.factors

@@ -9,7 +9,10 @@ import pytest
 import gtnly as gt
 from gtnly import ops
 from gtnly.compression import correction
+from gtnly.compression.calibration import Calibration
 from gtnly.compression.formats import FORMATS
+from gtnly.compression.metrics import Metric
+from gtnly.compression.native import NativeHost
 from helpers import assert_close, assert_same_state, normal, snapshot
 from tensors import distance, with_spectrum
 
@@ -155,6 +158,33 @@ def test_poor_calibration_gives_a_sensible_result(case, format):
 
 
 @pytest.mark.only("numpy")
+@pytest.mark.only("numpy")
+def test_a_correction_is_kept_only_where_both_halves_of_the_data_show_it():
+    shared, metric = normal(400, 6) * [1, 1, 1, 0, 0, 0], Metric(np.diag(np.arange(1.0, 7)))
+    halves = [shared / 2 + 0.1 * normal(400, 6, seed=seed) for seed in (1, 2)]
+    change = correction._trusted(halves, Metric(np.ones(400)), metric) @ metric.values
+    assert distance(change[:, :3], shared[:, :3]) < 0.2
+    assert np.linalg.norm(change[:, 3:]) < 0.25 * np.linalg.norm(sum(halves)[:, 3:])
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "more"), [(3, 32, True), (3, 8, False), (2, 32, False)]
+)
+def test_only_images_are_varied_when_the_data_runs_out(channels, side, more):
+    ramp = np.broadcast_to(np.linspace(0, 1, side, dtype="f")[:, None], (4, side, side, channels))
+    data = Calibration(
+        [ramp] * 3, NativeHost(gt.nn.Conv2d(channels, 4, 3)), np.random.default_rng(0)
+    )
+    first, second = ([ops.to_numpy(x.args[0]) for x in data.fitting()] for _ in range(2))
+    data.close()
+    assert_close(first[:2], [ramp] * 2)
+    assert_close(first, second)
+    assert (len(first) > 2) == more
+    for x in first[2:]:  # crops, mirror images and blends of a ramp are other ramps
+        assert 0 <= x.min() < x.max() <= 1
+        assert np.abs(np.diff(x, 2, axis=2)).max() < 1e-5 < np.abs(x - ramp).max()
+
+
 def test_max_drift():
     model, x, sizes = mlp(), inputs(1024), []
     for limit in (0.3, 0.05, 1e-9):

@@ -32,8 +32,3 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 def triangle(matrix: Array) -> Array:
     """Return the R of a matrix's QR decomposition."""
     return of(matrix).triangle(matrix)
-
-
-def solve(matrix: Array, right: Array) -> Array:
-    """Return the solution of ``matrix @ x = right``."""
-    return of(matrix, right).solve(matrix, right)

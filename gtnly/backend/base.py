@@ -120,7 +120,6 @@ class Backend:
     conjugate: Function
     squared_norm: Callable[[Array], float]
     eigh: Function
-    solve: Function
     triangle: Function
 
     def __init__(self, dtypes: dict[str, Any]) -> None:

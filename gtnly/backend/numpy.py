@@ -114,9 +114,6 @@ class NumpyBackend(Backend):
     def eigh(self, matrix: Array) -> Array:
         return self.xp.linalg.eigh(matrix)
 
-    def solve(self, matrix: Array, right: Array) -> Array:
-        return self.xp.linalg.solve(matrix, right)
-
     def triangle(self, matrix: Array) -> Array:
         return self.xp.linalg.qr(matrix, mode="r")
 

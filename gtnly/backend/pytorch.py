@@ -54,7 +54,6 @@ _NATIVE = {
     "broadcast_to": torch.broadcast_to,
     "conjugate": torch.conj_physical,
     "eigh": torch.linalg.eigh,
-    "solve": torch.linalg.solve,
 }
 
 

@@ -119,7 +119,6 @@ _NATIVE = {
     "max": tf.reduce_max,
     "conjugate": tf.math.conj,
     "eigh": tf.linalg.eigh,
-    "solve": tf.linalg.solve,
 }
 
 

@@ -14,12 +14,15 @@ from typing import Any
 import numpy as np
 
 from gtnly import backend, ops, tree
+from gtnly.compression import images
 from gtnly.compression.host import Batch, Host
 
 #: One batch in so many is held back, up to `_HELD` of them.
 _EVERY, _HELD = 8, 8
 #: A bare array or dict is cut into batches of this many samples.
 _BATCH = 16
+#: Each batch of images is varied at most this many times.
+_VARIATIONS = 30
 
 
 class Calibration:
@@ -42,6 +45,7 @@ class Calibration:
         self._fitting = [x for n, x in enumerate(first[::-1]) if n % _EVERY][::-1] or first
         #: Whether there is so little data that nothing could be held back.
         self.single = len(first) == 1
+        self._seed = int(rng.integers(2**63))
 
     def close(self) -> None:
         self.file.close()
@@ -92,18 +96,27 @@ class Calibration:
     def held_back(self) -> Iterator[Batch]:
         return (self.host.placed(self._read(batch)) for batch in self._held)
 
-    def fitting(self) -> Iterator[Batch]:
-        """Yield the other batches, in the same order each time."""
-        for n in itertools.count():
-            if n == len(self._fitting):
-                if (batch := next(self.source, None)) is None:
-                    return
-                self._fitting.append(self._stored(batch))
-            yield self.host.placed(self._read(self._fitting[n]))
+    def fitting(self, start: int = 0) -> Iterator[Batch]:
+        """Yield the other batches from this one on, and then variations if they are images.
 
-    def endless(self) -> Iterator[Batch]:
-        """Yield the batches for fitting, and then yield them again and again, shuffled."""
-        yield from self.fitting()
+        They are the same each time.
+        """
+        n = start
+        while self.count(n + 1) > n:
+            yield self.host.placed(self._read(self._fitting[n]))
+            n += 1
+        count = len(self._fitting)
+        for number in range(n, count * (1 + _VARIATIONS)):
+            rng = np.random.default_rng([self._seed, number])
+            pair = [self._read(self._fitting[i]) for i in (number % count, rng.integers(count))]
+            axis, other = (images.colour_axis(self.host, batch) for batch in pair)
+            if axis is None or other is None:
+                return
+            yield self.host.placed(images.varied(pair[0], pair[1], axis, rng))
+
+    def endless(self, start: int = 0) -> Iterator[Batch]:
+        """Yield what `fitting` does, and then all its batches again and again, shuffled."""
+        yield from self.fitting(start)
         while True:
             for n in self.rng.permutation(len(self._fitting)):
                 yield self.host.placed(self._read(self._fitting[n]))

@@ -37,16 +37,19 @@ def heal(
     host: Host,
     student: Student,
     data: Calibration,
-    drift: Callable[[], float],
+    drift: Callable[[bool], float],
     steps: int | None,
     large: bool,
     show: Callable[[float], None],
 ) -> Healed:
-    """Train the student in place, and leave it at its lowest `drift`, which may be the first."""
+    """Train the student in place, and leave it at its lowest `drift`, which may be the first.
+
+    `drift` is told whether a rough, quick measurement will do.
+    """
     weights, seconds = Weights(student), SECONDS if steps is None else math.inf
     steps = min(STEPS, PASSES * data.count(STEPS // PASSES + 1)) if steps is None else steps
     arrays = best = weights.arrays
-    lowest = before = drift()
+    lowest = before = drift(False)
     steppers = [Stepper(student.guides[id(x)]) for x in arrays]
     sizes = [math.prod(x.shape) * bool(s.guide.size) for x, s in zip(arrays, steppers, strict=True)]
     batches, bottleneck = data.endless(), _bottleneck(host, student, next(data.fitting()))
@@ -67,7 +70,7 @@ def heal(
         done = min(max(taken / steps, (time.monotonic() - start) / seconds), 1)
         show(done)
         if done * _CHECKS >= checks + 1 or not math.isfinite(loss):
-            checks, now = math.floor(done * _CHECKS), drift()
+            checks, now = math.floor(done * _CHECKS), drift(True)
             lowest, best = (now, arrays) if now < lowest else (lowest, best)
             if not now <= 2 * before:  # the steps are too long, so go back and shorten them
                 weights.put(arrays := best)

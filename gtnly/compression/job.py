@@ -26,7 +26,7 @@ from gtnly.decompose import run
 #: The search for `max_drift` compresses the model at most this many times.
 _ATTEMPTS = 6
 #: Trying each layer in turn takes several batches only within this many multiply-adds.
-_TRIAL_WORK = 2.5e12
+_TRIAL_WORK = 6e12
 
 
 class Outcome(NamedTuple):
@@ -51,8 +51,9 @@ class Job:
             batches = _ticking(data.fitting(), "surveying")
             self.survey = survey(host, weights, batches, min(settings.keep or 0.5, 0.7))
             each = len(weights) * self.survey.work / len(self.survey.samples)
-            batches = itertools.islice(data.fitting(), int(np.clip(_TRIAL_WORK / (each + 1), 1, 4)))
-            self.energies = scaled_energies(host, self.survey, list(batches))
+            count = int(np.clip(_TRIAL_WORK / (each + 1), 1, 4))
+            unseen = itertools.islice(data.endless(len(self.survey.samples)), count)
+            self.energies = scaled_energies(host, self.survey, list(unseen))
             self.stuck = [weight for weight in weights if weight not in self.survey.findings]
 
     def plan(self, keep: float) -> budget.Plan:
@@ -70,13 +71,19 @@ class Job:
         heal, data = self.settings.heal, self.data
         if not (heal and student.layers and self.survey and data) or data.single:
             return Outcome(student)
+        large = self.survey.large
+
+        def drift(rough: bool) -> float:
+            with self.host.fast(rough and large):
+                return assess(self.host, student, data.held_back()).drift
+
         healed = healing.heal(
             self.host,
             student,
             data,
-            lambda: assess(self.host, student, data.held_back()).drift,
+            drift,
             None if heal is True else heal,
-            self.survey.large,
+            large,
             lambda done: run.tick(stage=f"healing, {done:.0%}"),
         )
         return Outcome(student, healed)

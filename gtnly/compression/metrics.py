@@ -120,14 +120,6 @@ class Metric:
         values, vectors = self.eigen
         return ops.matmul(ops.matmul(x, vectors) * values**power, vectors, transpose_b=True)
 
-    def divided(self, x: Array) -> Array:
-        """Return ``x @ matrix ** -1``, with no eigenvectors."""
-        return (
-            ops.transpose(linalg.solve(self.values, ops.transpose(x)))
-            if self.full
-            else x / self.values
-        )
-
     def rescaled(self) -> tuple[Metric, Array]:
         """Return the metric with a diagonal of ones, and the scale of each axis that gives that."""
         scales = ops.sqrt(self.diagonal)

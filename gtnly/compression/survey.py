@@ -24,7 +24,7 @@ from gtnly.compression.student import Call, Student, kept
 from gtnly.decompose import run, small
 
 #: The pass ends after this many batches, or multiply-adds once it has a row for each input.
-_BATCHES, _WORK = 256, 7e11
+MOST_BATCHES, _WORK = 256, 7e11
 #: The most positions that one call of a layer contributes.
 _ROWS = 4096
 
@@ -36,6 +36,12 @@ class Sample(NamedTuple):
     weights: np.ndarray
     #: How many positions the call had.
     positions: int
+
+    @classmethod
+    def even(cls, positions: int) -> Sample:
+        """Draw from a call that has no padding."""
+        places = np.sort(run.rng().permutation(positions)[:_ROWS])
+        return cls(places, np.ones(len(places), "float32"), positions)
 
     def outputs(self, use: Use, y: Array) -> Array:
         rows = use.rows(local(y))
@@ -65,6 +71,8 @@ class Findings:
         self.moments = {use: (Moments(self.wide), Moments(full, centred)) for use in weight.uses}
         self.needed = max(4096, 16 * columns)
         self.batches = 0
+        #: Whether every position so far has had an effect, so that none was padding.
+        self.unpadded = True
 
     @property
     def rows(self) -> int:
@@ -77,6 +85,9 @@ class Findings:
         if not np.isfinite(norms).all():
             raise ValueError(f"On the calibration data, {use.name}'s gradient is NaN or infinite.")
         live = len(places)
+        self.unpadded &= (
+            live > 0.99 * len(norms) or (use.is_conv and len(use.template.kernel_size) > 1)
+        )
         places = places if live else np.arange(len(norms))  # it has no effect, but may be asked for
         if not len(places):
             return None
@@ -113,10 +124,8 @@ class Findings:
         first = sum(a * size[1] for (a, _), size in zip(pairs, sizes, strict=True))
         second = sum(b * size[0] for (_, b), size in zip(pairs, sizes, strict=True))
         scale = sum(math.prod(size) for size in sizes)
-        unseen = (
-            max(self.weight.shape[0] / self.rows - 1, 0) * self.weight.plain
-        )  # with very few rows
-        self.outs = Metric.damped(first, 0.0, 0.1 + unseen)
+        unseen = max(self.weight.shape[0] / self.rows - 1, 0) * self.weight.plain
+        self.outs = _output_metric(first, 0.1 + unseen)
         self.ins: Metric | None = None
         matrix = local(self.weight.matrix)
         rank = max(1, int(share * self.weight.size / sum(self.weight.shape)))
@@ -143,6 +152,16 @@ class Findings:
             bias = local(use.bias) + (whole - ops.matmul(left, inner))[:, 0]
         self.trial: Any = left * 1, right * 1, bias
         self.moments = {}
+
+
+def _output_metric(second: Array, share: float) -> Metric:
+    """Add a share of a typical output's weight to each.
+
+    The mean is not typical where a normalisation scales a dead channel up by hundreds.
+    """
+    diagonal = small.wide(Metric(second).diagonal)
+    typical = 3 * np.median(diagonal[diagonal > 0]) / diagonal.mean() if diagonal.any() else 1
+    return Metric.damped(second, 0.1, share * min(float(typical), 1))
 
 
 def input_metric(second: Array, rows: int) -> Metric:
@@ -180,7 +199,11 @@ def survey(host: Host, weights: Sequence[Weight], batches: Iterable[Batch], shar
         if use not in owners:
             return None
         found = findings[owners[use]] = findings.get(owners[use]) or Findings(owners[use])
-        return Call(kept(call.x), kept(call.y)) if found.rows < found.needed else None
+        if found.rows >= found.needed:
+            return None
+        # Only the side that is measured is copied. The output's shape is always needed.
+        blank = ops.broadcast_to(ops.zeros((), call.y), call.y.shape)
+        return Call(None, kept(call.y)) if found.wide else Call(kept(call.x), blank)
 
     for batch in batches:
         with host.fast(work > 1e10):
@@ -198,7 +221,7 @@ def survey(host: Host, weights: Sequence[Weight], batches: Iterable[Batch], shar
         enough = [found.rows >= found.needed for found in findings.values()]
         usable = [found.rows >= weight.shape[1] for weight, found in findings.items()]
         spent = work > _WORK and sum(usable) >= 0.7 * len(usable)
-        if sum(enough) == len(weights) or spent or len(samples) == _BATCHES:
+        if sum(enough) == len(weights) or spent or len(samples) == MOST_BATCHES:
             break
     findings = {weight: found for weight, found in findings.items() if found.rows}
     for found in findings.values():

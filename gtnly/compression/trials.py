@@ -1,7 +1,8 @@
 """Truncate one layer at a time, to put the survey's spectra on one scale.
 
 A spectrum shows well how a layer's harm falls with its rank. Its level is off by a factor of up to
-five, since errors at different positions add up coherently in some kinds of layer.
+five, since errors at different positions add up coherently in some kinds of layer, and since
+the spectrum is fitted to the survey's batches. So the trials take others where there are any.
 """
 
 from __future__ import annotations

@@ -260,11 +260,11 @@ def test_a_bare_file_is_compressed_and_expanded(folders):
 
 
 def test_names_stay_text_in_the_page():
-    from gtnly.cli.page import of_report
+    from gtnly.cli.compress import _page
 
     model = torch.nn.Sequential()
     model.add_module("<script>$x^$", torch.nn.Linear(16, 16))
-    page = of_report(gt.compress(model, 0.5, weights_only=True)[1], "<b>")
+    page = _page(gt.compress(model, 0.5, weights_only=True)[1], "<b>").decode()
     assert "&lt;script&gt;$x^$" in page
     assert "<script" not in page
     assert "<b>" not in page

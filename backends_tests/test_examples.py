@@ -35,13 +35,24 @@ def test_quickstart_beats_the_last_value(backend):
     assert ours < 0.6 * baseline
 
 
-@pytest.mark.skipif(not AIR.exists(), reason="needs the Beijing air-quality data")
-def test_the_papers_model_on_real_data(backend):
-    ours, baseline = errors(
-        python("examples/paper.py", "air", "--data", AIR, "--backend", backend, "--epochs", 6)
-    )
-    assert baseline == pytest.approx(0.0651, abs=1e-4)
-    assert ours < 0.2  # the mean scores about 1
+@pytest.mark.skipif(not AIR.exists(), reason="needs the paper's data")
+@pytest.mark.only("numpy")
+@pytest.mark.parametrize(
+    ("task", "folder", "parameters"),
+    [
+        ("eeg", "eeg_confused", [585, 5055, 3103]),
+        ("temperature", "us_temperature", [1894, 36_740, 84_395]),
+        ("air", "beijing_air", [486, 8516, 2180]),
+    ],
+)
+def test_the_papers_models_have_the_sizes_of_its_table(task, folder, parameters):
+    quick = "--epochs", 2, "--seeds", 1, "--no-forecaster"
+    output = python("examples/paper.py", task, "--data", AIR.with_name(folder), *quick)
+    results = json.loads(output.splitlines()[-1])
+    assert [results[name]["parameters"] for name in ("GTN", "RNN", "GCN")] == parameters
+    if task == "air":
+        assert results["last value"]["mse"] == pytest.approx(0.0651, abs=1e-4)
+        assert results["GTN"]["mse"] < 0.3  # the mean scores about 1
 
 
 @pytest.mark.skipif(not CORA.exists(), reason="needs the Cora data")
@@ -60,36 +71,19 @@ def test_digits(backend):
     assert result["tt_accuracy"] > 0.95
 
 
-def write_site(folder, text=lambda text: text, late=0):
-    rows = ["year,month,day,hour,PM2.5,PM10,SO2,NO2,CO,O3,TEMP,PRES,DEWP,RAIN,wd,WSPM,station"]
-    for t in range(100):
-        value = "NA" if t == 20 else t + 0.5 + late * (t >= 80)
-        rows.append(f"2013,3,{1 + t // 24},{t % 24},{value}," + "1," * 9 + "NW,2,Site")
-    (folder / "PRSA_Data_Site.csv").write_text(text("\n".join(rows)), encoding="utf-8")
-
-
 @pytest.mark.only("numpy")
-def test_the_air_data_is_read_without_leaks_however_it_is_saved(tmp_path, monkeypatch):
+def test_the_papers_windows_do_not_see_the_future(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    load = importlib.import_module("beijing_air").load
-    write_site(tmp_path)
-    clean = load(tmp_path)
+    windows = importlib.import_module("paper_data").forecasting
+    readings = np.arange(100.0).reshape(100, 1, 1)
+    readings[20] = np.nan
+    clean = windows(readings, 6, None, 1)
     assert np.isnan(clean.train[1][14, 0])
     assert clean.train[0][15, -1, 0, 0] == clean.train[0][15, -2, 0, 0]  # filled from the past
-    for options in [
-        {"late": 1000},
-        {
-            "text": lambda s: (
-                "\ufeffAir\n\n" + s.upper().replace(",", ";").replace(".5;1", ",5;1") + "\n;;\n"
-            )
-        },
-    ]:
-        write_site(tmp_path, **options)
-        other = load(tmp_path)
-        for ours, theirs in zip(
-            clean.train + clean.validation, other.train + other.validation, strict=True
-        ):
-            np.testing.assert_array_equal(ours, theirs)
+    readings[80:] += 1000
+    other = windows(readings, 6, None, 1)
+    for pair in zip(clean.train + clean.validation, other.train + other.validation, strict=True):
+        np.testing.assert_array_equal(*pair)
 
 
 @pytest.mark.only("numpy")

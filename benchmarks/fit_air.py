@@ -24,18 +24,31 @@ import gtnly as gt
 from timing import print_row
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
-import beijing_air
-from paper import paper_model
+import paper_data
 
 EPOCHS, BATCH = 10, 32
 PEERS = ("factorized", "reconstructed")  # tltorch's two ways to apply a TT layer
+
+
+def air_model(graph, shape):
+    steps, sites, variables = shape
+    return gt.nn.Sequential(
+        gt.nn.GTN(
+            domains={"time": gt.graphs.time_decay(steps, 0.9), "site": gt.graphs.gcn(graph)},
+            features={"variable": gt.Dense(variables, 8)},
+            activation="tanh",
+        ),
+        gt.nn.Flatten(),
+        gt.nn.Linear(gt.TT((steps, sites, 8), (2, 2, 2), rank=2), activation="tanh"),
+        gt.nn.Linear(gt.Dense(8, sites)),
+    )
 
 
 def train_gtnly(backend, x, y, graph):
     tl.set_backend(backend)
     start = time.perf_counter()
     gt.seed(0)
-    history = gt.fit(paper_model(graph, x.shape[1:]), (x, y), epochs=EPOCHS, batch_size=BATCH)
+    history = gt.fit(air_model(graph, x.shape[1:]), (x, y), epochs=EPOCHS, batch_size=BATCH)
     return time.perf_counter() - start, history["loss"][-1]
 
 
@@ -74,7 +87,7 @@ def train_peer(implementation, x, y, graph):
 
 def write_data(data, folder):
     if data:
-        air = beijing_air.load(data)
+        air = paper_data.air(Path(data))
         # Fill the targets' gaps, so that the peer needs no masking.
         x, y = (
             air.train[0],

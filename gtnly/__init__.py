@@ -1,6 +1,7 @@
 """Graph Tensor Networks and tensor decompositions for deep learning, on TensorLy's backends."""
 
-from gtnly import algebra, decompose, graphs, nn, ops, plot, train, trains
+from gtnly import algebra, decompose, forecast, graphs, nn, ops, plot, train, trains
+from gtnly.forecast import Forecaster
 from gtnly.gradients import value_and_grad
 from gtnly.module import Module, Parameter, convert
 from gtnly.operators import (
@@ -29,7 +30,7 @@ from gtnly.random import seed
 from gtnly.storage import FormatError
 from gtnly.train import DivergenceError, evaluate, fit, predict
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CP",
@@ -39,6 +40,7 @@ __all__ = [
     "Circulant",
     "Dense",
     "DivergenceError",
+    "Forecaster",
     "FormatError",
     "Identity",
     "Kronecker",
@@ -61,6 +63,7 @@ __all__ = [
     "draw",
     "evaluate",
     "fit",
+    "forecast",
     "graphs",
     "load",
     "nn",

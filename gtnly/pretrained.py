@@ -9,6 +9,7 @@ from typing import Any
 
 from gtnly import compression, storage
 from gtnly.compression.native import NativeHost
+from gtnly.forecast import Forecaster
 from gtnly.module import Module
 from gtnly.storage import FormatError, folder
 
@@ -106,8 +107,8 @@ def compress(
 def save(model: Any, path: str | PathLike[str]) -> None:
     """Write a model into a folder, which is made if need be.
 
-    It may be gtnly's own, or one that `compress` returned. A model that is already there is
-    replaced in one step, so a save that fails leaves it whole. Other files are left alone.
+    It may be gtnly's own, a `Forecaster`, or one that `compress` returned. A model that is already
+    there is replaced in one step, so a save that fails leaves it whole. Other files are left alone.
 
     Examples
     --------
@@ -115,7 +116,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     >>> gt.load("layer").num_parameters()
     320
     """
-    host = _host_of(model, "gt.save")
+    host = "forecast" if isinstance(model, Forecaster) else _host_of(model, "gt.save")
     (storage if host is None else _part(host, "saving")).save(model, path)
 
 
@@ -139,6 +140,6 @@ def load(path: str | PathLike[str], like: Any = None) -> Any:
     host = folder.description(path).get("host")
     if host is None:
         return storage.load(path, like)
-    if not isinstance(host, str) or host not in _HOSTS:
+    if not isinstance(host, str) or host not in (*_HOSTS, "forecast"):
         raise FormatError(f"This release cannot read models from {host!r}. Upgrade gtnly.")
     return _part(host, "saving").load(path, like)

@@ -33,6 +33,18 @@ def generator() -> np.random.Generator:
 
 
 @contextmanager
+def seeded(value: int) -> Iterator[None]:
+    """Draw from this seed inside the scope, and leave the generator outside as it is."""
+    global _generator
+    outer = _generator
+    try:
+        seed(value)
+        yield
+    finally:
+        _generator = outer
+
+
+@contextmanager
 def undisturbed() -> Iterator[None]:
     """Take back whatever is drawn inside this scope."""
     state = _generator.bit_generator.state

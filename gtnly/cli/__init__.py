@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import gtnly
-from gtnly.cli import compress, decompose
+from gtnly.cli import compress, decompose, forecast
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,6 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gtnly", description=gtnly.__doc__)
     parser.add_argument("--version", action="version", version=f"gtnly {gtnly.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    forecast.add_commands(commands)
     compress.add_commands(commands)
     decompose.add_commands(commands)
     options = parser.parse_args(arguments)

@@ -10,7 +10,8 @@ from typing import Any
 
 import gtnly as gt
 from gtnly.cli import decompose, page
-from gtnly.cli.terminal import path
+from gtnly.cli.terminal import path, require_free_folder
+from gtnly.compression import Report
 from gtnly.compression.formats import FORMATS
 from gtnly.storage.folder import replace_file
 
@@ -85,23 +86,29 @@ def run(options: argparse.Namespace) -> None:
         gt.save(small, options.out)
         files.save_processors(processors, options.out)
         replace_file(options.out / "report.json", json.dumps(report.to_dict(), indent=1).encode())
-        replace_file(options.out / "report.html", page.of_report(report, Path(name).name).encode())
+        replace_file(options.out / "report.html", _page(report, Path(name).name))
     print(report)
     if small is not None:
         print(f"Wrote {options.out}, with report.html. Open it with gt.load({str(options.out)!r}).")
 
 
 def _require_free(out: Path | None, source: Path, overwrite: bool) -> None:
-    """Refuse, before any work is done, a folder that cannot or should not be written."""
     if out is None:
         raise ValueError("Give --out, the folder to write, or --dry-run.")
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise ValueError(f"{str(nearest)!r} is not a folder that can be written.")
     if out.exists() and source.exists() and out.samefile(source):
         raise ValueError(f"{str(out)!r} is the model's own folder. Choose another --out.")
-    if out.exists() and any(out.iterdir()) and not overwrite:
-        raise ValueError(f"{str(out)!r} is not empty. Pass --overwrite, or another --out.")
+    require_free_folder(out, overwrite)
+
+
+def _page(report: Report, name: str) -> bytes:
+    parts = [
+        page.facts(report.totals()),
+        *map(page.paragraph, report.notes),
+        page.picture(gt.plot.compression(report), "Size and error by layer"),
+        page.heading("Layers"),
+        page.table(report.rows(), range(3, 7)),
+    ]
+    return page.page(f"{name}, compressed", parts)
 
 
 def _run_on_file(options: argparse.Namespace) -> None:

@@ -1,49 +1,61 @@
-"""A compression report as one HTML page that needs no other file."""
+"""The parts of an HTML page that needs no other file. All text is escaped here."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from html import escape
-
-from gtnly import plot
-from gtnly.compression import Report
+from typing import Any
 
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; color: #30343b }
-body { max-width: 70em; margin: 2em auto; padding: 0 1em }
-table { border-collapse: collapse; margin: 1em 0 }
+body { max-width: 70em; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }
+table { border-collapse: collapse; margin: 1em 0; display: block; overflow-x: auto }
 th, td { padding: 0.25em 0.8em; border-bottom: 1px solid #e3e5e8; text-align: left }
-.layers :is(td, th):nth-child(n + 4):nth-child(-n + 7) { text-align: right }
-.layers td:not(:last-child) { white-space: nowrap }
+.number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
 img { max-width: 100% }
 """
 
 
-def of_report(report: Report, name: str) -> str:
-    header, *rows = report.rows()
-    chart = base64.b64encode(plot.compression(report).to_bytes("svg")).decode()  # type: ignore[attr-defined]
-    title = escape(f"{name}, compressed")
+def page(title: str, parts: Iterable[str]) -> bytes:
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width">',
-            f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
-            "<table>",
-            *(
-                f"<tr><th>{escape(label)}</th><td>{escape(text)}</td></tr>"
-                for label, text in report.totals()
-            ),
-            "</table>",
-            *(f"<p>{escape(note)}</p>" for note in report.notes),
-            f'<img alt="Size and error by layer" src="data:image/svg+xml;base64,{chart}">',
-            '<h2>Layers</h2><table class="layers">',
-            _row(header, "th"),
-            *(_row(row, "td") for row in rows),
-            "</table></html>",
+            f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
+            *parts,
+            "</html>",
         ]
-    )
+    ).encode(errors="replace")
 
 
-def _row(cells: Iterable[str], tag: str) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+def heading(text: str) -> str:
+    return f"<h2>{escape(text)}</h2>"
+
+
+def paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def facts(pairs: Iterable[tuple[str, str]]) -> str:
+    rows = (f"<tr><th>{escape(label)}</th><td>{escape(text)}</td></tr>" for label, text in pairs)
+    return f"<table>{''.join(rows)}</table>"
+
+
+def table(rows: Sequence[Sequence[str]], numbers: range) -> str:
+    """Lay out rows below a header. The columns in `numbers` are aligned to the right."""
+
+    def line(cells: Sequence[str], tag: str) -> str:
+        opening = (f"<{tag}{' class=number' * (n in numbers)}>" for n in range(len(cells)))
+        return "".join(f"{x}{escape(cell)}</{tag}>" for x, cell in zip(opening, cells, strict=True))
+
+    lines = (f"<tr>{line(row, 'td' if n else 'th')}</tr>\n" for n, row in enumerate(rows))
+    return f"<table>{''.join(lines)}</table>"
+
+
+def picture(figure: Any, about: str) -> str:
+    with warnings.catch_warnings():  # the browser draws the text, with its own fonts
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        data = base64.b64encode(figure.to_bytes("svg")).decode()
+    return f'<img alt="{escape(about)}" src="data:image/svg+xml;base64,{data}">'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 
@@ -15,6 +16,15 @@ def require_free(out: Path, source: Path, overwrite: bool) -> None:
         raise ValueError(f"{str(out)!r} is the input, which would be lost. Choose another --out.")
     if out.exists() and not overwrite:
         raise ValueError(f"{str(out)!r} exists. Pass --overwrite to replace it, or another --out.")
+
+
+def require_free_folder(out: Path, overwrite: bool) -> None:
+    """Refuse, before any work is done, a folder that cannot or should not be written."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise ValueError(f"{str(nearest)!r} is not a folder that can be written.")
+    if out.exists() and any(out.iterdir()) and not overwrite:
+        raise ValueError(f"{str(out)!r} is not empty. Pass --overwrite, or another --out.")
 
 
 def printable(text: str) -> str:

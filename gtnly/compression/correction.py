@@ -22,7 +22,7 @@ _STAGES = 6
 #: A pass reads batches beyond the survey's, while rows are short, up to this many multiply-adds.
 _WORK = 6e12
 #: Stands for the sample of a call that the survey did not see.
-_ANYWHERE = object()
+_ANYWHERE: Any = object()
 
 
 def stages(weights: Sequence[Weight]) -> Iterator[list[Weight]]:

@@ -85,8 +85,8 @@ class Findings:
         if not np.isfinite(norms).all():
             raise ValueError(f"On the calibration data, {use.name}'s gradient is NaN or infinite.")
         live = len(places)
-        self.unpadded &= (
-            live > 0.99 * len(norms) or (use.is_conv and len(use.template.kernel_size) > 1)
+        self.unpadded &= live > 0.99 * len(norms) or (
+            use.is_conv and len(use.template.kernel_size) > 1
         )
         places = places if live else np.arange(len(norms))  # it has no effect, but may be asked for
         if not len(places):

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from gtnly.compression import Report
 from gtnly.decompose import Curve
+from gtnly.forecast import Backtest
 from gtnly.module import Module, require_module
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["compression", "curves", "draw", "graph", "history"]
+__all__ = ["backtest", "compression", "curves", "draw", "forecast", "graph", "history"]
 
 
 def draw(model: Module, path: str | PathLike[str] | None = None) -> Figure:
@@ -70,6 +71,30 @@ def compression(report: Report, path: str | PathLike[str] | None = None) -> Figu
     from gtnly.plot import charts, figures
 
     return figures.saved(charts.of_compression(report), path)
+
+
+def forecast(
+    result: Backtest, future: Any = None, path: str | PathLike[str] | None = None
+) -> Figure:
+    """Plot the end of a backtest against the readings, for up to six nodes from worst to best.
+
+    `future` is what `Forecaster.table` returns, to show after them.
+
+    >>> figure = gt.plot.forecast(gt.forecast.backtest(gt.Forecaster(), np.arange(60.0)))
+    """
+    from gtnly.plot import figures, forecasts
+
+    return figures.saved(forecasts.of_forecast(result, future), path)
+
+
+def backtest(result: Backtest, path: str | PathLike[str] | None = None) -> Figure:
+    """Plot a backtest's error by step and by node, beside the baselines'.
+
+    >>> figure = gt.plot.backtest(gt.forecast.backtest(gt.Forecaster(), np.arange(60.0)))
+    """
+    from gtnly.plot import figures, forecasts
+
+    return figures.saved(forecasts.of_errors(result), path)
 
 
 def graph(

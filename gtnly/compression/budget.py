@@ -113,4 +113,5 @@ def _options(
     sizes = np.append(lowest, step * np.arange(lowest // step + 1, weight.size // step + 1))
     sizes = sizes[(sizes <= _MOST * weight.size) & (sizes >= floor * weight.size)]
     tails = np.append(np.cumsum(energies[::-1])[::-1], np.zeros(min(weight.shape)))
-    return np.append(sizes, weight.size), np.append(tails[sizes // pair], 0)
+    ranks = (sizes * formats.worth(weight, format)).astype(int) // pair
+    return np.append(sizes, weight.size), np.append(tails.take(ranks, mode="clip"), 0)

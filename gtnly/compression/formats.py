@@ -18,7 +18,9 @@ FORMATS = ("lowrank", "blast", "tt", "kronecker", "tucker", "cp")
 #: A format is worth choosing only if it takes at most this much of low rank's time.
 _SLOWER = 1.6
 #: The numbers of blocks to try, best first; and the most terms of a CP that is fitted unasked.
-_BLOCKS, _MOST_TERMS = {"blast": (8, 4, 2)}, 512
+_BLOCKS, _MOST_TERMS = {"blast": (8, 4, 2)}, 1024
+#: In a kernel of several positions, a parameter of CP does about as much as this many of low rank.
+_KERNEL_WORTH = 1.7
 
 
 class Candidate(NamedTuple):
@@ -60,6 +62,13 @@ def within(weight: Weight, format: str, parameters: int, blocks: int = 8) -> Can
     layout = layout_for(weight, format, parameters, blocks)
     method = layout.method()
     return Candidate(layout, ranks.largest_within(parameters, method.capped, method.size))
+
+
+def worth(weight: Weight, format: str | None) -> float:
+    """Return how many parameters of low rank one parameter is likely to be as good as."""
+    use = weight.uses[0]
+    spatial = use.is_conv and math.prod(use.template.kernel_size) >= 9
+    return _KERNEL_WORTH if spatial and format in (None, "cp") else 1.0
 
 
 def candidates(weight: Weight, parameters: int) -> Iterator[Candidate]:

@@ -194,7 +194,7 @@ def test_windows_are_views():
 
 
 @numpy_only
-def test_gaps_take_the_last_reading_however_far_back():
+def test_the_last_reading_is_carried_from_however_far_back():
     x = np.where(
         np.random.default_rng(0).random((900, 6)) < np.linspace(0, 0.01, 6), normal(900, 6), np.nan
     )
@@ -206,6 +206,16 @@ def test_gaps_take_the_last_reading_however_far_back():
 
 
 @numpy_only
+def test_a_silent_node_is_followed_through_the_others():
+    x = normal(400).cumsum()[:, None] + 0.3 * normal(400, 5) + 10 * np.arange(5)
+    gappy = x.copy()
+    gappy[330:, 0] = np.nan
+    result = backtest(gt.Forecaster(window=4), gappy)
+    assert np.abs(result.forecasts.mean[10:, 0, 0] - x[330:, 0]).mean() < 1.2  # a step is 1
+    assert_close(result.baselines["last value"][-1, 0, 0], x[329, 0])
+
+
+@numpy_only
 @pytest.mark.parametrize("period", [2, 7, 24, 52, 288])
 def test_cycles_are_found(period):
     steps = np.arange(max(10 * period, 200))[:, None]
@@ -213,6 +223,14 @@ def test_cycles_are_found(period):
     assert cycles.detected(shape + steps / 50 + 0.5 * normal(len(steps), 5)) == (period,)
     assert cycles.detected(normal(len(steps), 5)) == ()
     assert cycles.detected(normal(len(steps), 5).cumsum(0)) == ()
+
+
+@numpy_only
+@pytest.mark.parametrize(("weekend", "periods"), [(0, (24,)), (1, (24, 168))])
+def test_a_week_counts_only_if_its_days_differ(weekend, periods):
+    frame = gt.forecast.simulate(4, 24 * 7 * 12)[0]
+    frame[frame.index.day_of_week > 4] -= 5 * weekend
+    assert Encoder.of(gt.Forecaster().read(frame), 12, 1, None).periods == periods
 
 
 @numpy_only

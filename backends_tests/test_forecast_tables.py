@@ -1,5 +1,7 @@
 """Tables of readings and of graphs, as people really save them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +43,10 @@ def csv(table=LONG, **options):
     return table.to_csv(**{"index": table is WIDE, "lineterminator": "\n"} | options)
 
 
+def serial(date):
+    return str(45_292 + pd.Timestamp(date).day_of_year - 1)
+
+
 def grouped(x, marks):
     return f"{x:,.2f}".translate(str.maketrans(",.", marks))
 
@@ -58,6 +64,7 @@ SPELLINGS = {
     "a padded title": lambda t: "Load;;;\n;;;\n" + csv(t, sep=";"),
     "empty rows": lambda t: csv(t).replace("\n", "\n\n,,,\n"),
     "a trailing separator": lambda t: csv(t).replace("\n", ",\n"),
+    "serial dates": lambda t: re.sub(r"2024-\S{5}", lambda x: serial(x[0]), csv(t)),
     "spaces": lambda t: csv(t).replace(",", " , "),
     "a mark for gaps": lambda t: csv(t, na_rep="n/a"),
     **{
@@ -252,6 +259,11 @@ def test_graphs_are_matched_by_name(name, tmp_path):
     np.testing.assert_array_equal(graph_of(GRAPHS[name], tmp_path), PATH)
 
 
+def test_accents_match_however_they_are_encoded(tmp_path):
+    table = WIDE.rename(columns={"East": "K\u00f6ln"})
+    assert graph_of("007,Ko\u0308ln,2\nKo\u0308ln,NA,3\n", tmp_path, table) == PATH
+
+
 def test_graphs_in_python(tmp_path):
     import networkx
 
@@ -276,6 +288,7 @@ def test_coordinates_and_distances(tmp_path):
         ("name,lat,lon\n007,1,1\nEast,2,2\n", "lacks 'NA'"),
         ("name,lat,lon\n007,1,1\nEast,2,2\nNA,3,3\nNA,4,4\n", "repeats 'NA'"),
         ("a,b\n007,East\nEast,N/A\n", "names 'N/A', which is no node, and lacks 'NA'"),
+        ("a,b,weight\n007,East,\nEast,NA,1\n", "'007', 'East' has no weight"),
         ("a,b\nx,y\n", "does not fit the nodes"),
         (GRAPHS["a bare matrix"], "no names"),
         (np.array(PATH), "no names"),

@@ -29,8 +29,8 @@ class Parameter:
     ['gain']
     """
 
-    def __init__(self, values: Any, dtype: str = "float32") -> None:
-        self.array = ops.tensor(values, dtype)
+    def __init__(self, values: Any, dtype: str = "float32", like: Array = None) -> None:
+        self.array = ops.tensor(values, dtype, like)
 
 
 class Module:
@@ -202,6 +202,20 @@ class Module:
             if shape != expected:
                 raise ValueError(f"{path!r} has shape {expected}, but got an array of {shape}.")
         return state
+
+
+class Assembled(Module):
+    """One of gtnly's modules that is saved as its attributes, and not built again."""
+
+    def config(self) -> dict[str, Any]:
+        flags = "training", "frozen", "_parameter_names"
+        return {name: x for name, x in vars(self).items() if name not in flags}
+
+    @classmethod
+    def from_config(cls, **config: Any) -> Self:
+        module = cls.__new__(cls)
+        vars(module).update(config)
+        return module
 
 
 def _first_paths(slots: Iterable[Slot]) -> dict[str, Array]:

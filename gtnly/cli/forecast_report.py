@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gtnly import graphs, plot
+from gtnly import graphs, nn, plot
 from gtnly.cli import page
 from gtnly.forecast import Backtest, Forecaster
 
@@ -97,12 +97,7 @@ def html(forecaster: Forecaster, result: Backtest, future: Any, simulated: bool)
         page.heading("Errors"),
         page.picture(plot.backtest(result), "Error by step and by node"),
         *_graph(forecaster, result),
-        page.heading("Network"),
-        page.paragraph(
-            f"It has {forecaster.network.num_parameters():,} parameters. The mean of such networks "
-            f"makes {forecaster.weights.get('network', 0):.0%} of the blend."
-        ),
-        page.picture(plot.draw(forecaster.network), "The network's diagram"),
+        *_network(forecaster),
     ]
     return page.page(f"Forecast of {target}" if target else "Forecast", parts)
 
@@ -120,3 +115,18 @@ def _graph(forecaster: Forecaster, result: Backtest) -> list[str]:
     origin = "inferred from the readings" if fitted.graph is None else "that was given"
     about = f"Each node's three strongest edges in the graph {origin}. Colour is the RMSE."
     return [page.heading("Graph"), page.paragraph(about), page.picture(figure, "The graph")]
+
+
+def _network(forecaster: Forecaster) -> list[str]:
+    network = forecaster.network
+    _, block, *others = network.blocks
+    count, size = len(block.mix.shifts), network.encode.operator.shape[1]
+    encode = nn.GTN({"node": network.near.shape[0]}, {"feature": network.encode.operator})
+    about = (
+        f"It has {network.num_parameters():,} parameters, and the mean of such networks makes "
+        f"{forecaster.weights.get('network', 0):.0%} of the blend. It encodes {size} features of "
+        f"each node, and corrects a linear forecast. The diagram has one of its {1 + len(others)} "
+        f"residual blocks, which sum over {count} graphs: {', '.join(block.mix.shifts)}."
+    )
+    figure = plot.draw(nn.Sequential(encode, block.mix, block.out, network.decode))
+    return [page.heading("Network"), page.paragraph(about), page.picture(figure, "Its diagram")]

@@ -84,8 +84,6 @@ def backtest(forecaster: Forecaster, readings: Any, share: float = 0.2) -> Backt
     share = checks.number(share, "share", "(0, 1)")
     readings = forecaster.read(readings)
     target = readings.values[:, :, 0].astype("float64")
-    if np.isinf(target).any():
-        raise ValueError("The readings hold infinity. Mark a reading that is not known with NaN.")
     known = np.flatnonzero(~np.isnan(target).all(1))
     end = int(known[-1]) + 1 if len(known) else len(target)
     origins = range(min(int((1 - share) * end + 1e-9), end - 1), end)

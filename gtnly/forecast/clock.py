@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +35,7 @@ class Clock:
         lengths = (x / self.step for x in _CYCLES.get(self.unit, ()))
         return tuple(x for x in lengths if 2 <= x <= _LONGEST and (x >= 12 or x == int(x)))
 
-    def phases(self, ticks: np.ndarray, periods: tuple[int, ...]) -> np.ndarray:
+    def phases(self, ticks: np.ndarray, periods: Sequence[int]) -> np.ndarray:
         """Return each tick's place (time, cycles) in each cycle, by the local calendar."""
         place = ticks.astype("float64")
         if self.unit == "time" and self.zone:  # people follow summer time

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gtnly.data.files import distinct
 from gtnly.forecast.options import flag, listing
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?", "<na>", ".")
@@ -28,20 +30,6 @@ def column(name: str, table: pd.DataFrame, option: str) -> str:
             f"{listing(table.columns, 30)}."
         )
     return found
-
-
-def distinct(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Return a code for each cell, and the text of each code. An empty cell has the text ""."""
-    codes, found = pd.factorize(values, use_na_sentinel=False)
-    return codes, pd.Index([text_of(x) for x in found.tolist()], dtype=object)
-
-
-def text_of(value: Any) -> str:
-    if isinstance(value, str):
-        return value.strip()
-    if not isinstance(value, tuple) and pd.isna(value):
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _spelling(mark: str) -> str:
@@ -82,8 +70,13 @@ class Numbers:
         if (wrong := _words(texts, fits[mark])).any():
             shown = texts[codes[wrong[codes]][0]]
             raise ValueError(
-                f"The column {name!r} has {shown!r} where a number with the decimal mark {mark!r} "
-                f"belongs. Correct or empty the cell, or choose columns with {flag('covariates')}."
+                f"The column {name + 1 if isinstance(name, int) else name!r} has {shown!r} where a "
+                f"number with the decimal mark {mark!r} belongs. Correct or empty the cell"
+                + (
+                    f", or choose columns with {flag('covariates')}."
+                    if isinstance(name, str)
+                    else "."
+                )
             )
         plain = texts.where(fits[mark], "nan").str.replace("\u2212", "-")
         if mark == "," or plain.str.contains("[, '\u00a0\u202f]").any():
@@ -98,15 +91,23 @@ class Numbers:
             self._texts[name] = codes, texts, {".": point, ",": comma}
         return self._texts[name]
 
+    def _shown(self, name: Any) -> str | None:
+        """Return the decimal mark that more of a column's spellings fit."""
+        fits = self._spellings(name)[2]
+        lead = int(fits["."].sum()) - int(fits[","].sum())
+        return None if not lead else "." if lead > 0 else ","
+
+    @cached_property
+    def _shown_by_any(self) -> str | None:
+        texts = (name for name, kind in self.table.dtypes.items() if kind.kind not in "biufM")
+        return next(filter(None, map(self._shown, texts)), None)
+
     def _mark(self, name: Any) -> str:
         """Return the decimal mark that this column shows, or else that the others do."""
         _, texts, fits = self._spellings(name)
         doubtful = texts[fits["."] & fits[","] & texts.str.contains("[.,]")]
-        others = [x for x in self.table if self.table[x].dtype.kind not in "biufM"]
-        for each in [name, *others * bool(len(doubtful))]:
-            _, _, shown = self._spellings(each)
-            if lead := int(shown["."].sum()) - int(shown[","].sum()):
-                return "." if lead > 0 else ","
+        if mark := self._shown(name) or (self._shown_by_any if len(doubtful) else None):
+            return mark
         separator = self.table.attrs.get("separator", ",")
         usual = "," if separator == ";" else "."
         if not len(doubtful) or doubtful.str.contains(usual, regex=False).all():

@@ -34,7 +34,17 @@ def detected(x: np.ndarray) -> tuple[int, ...]:
     first = int(lags[np.argmax(heights > 0.85 * heights.max())])
     near = np.arange(round(0.9 * first), round(1.1 * first) + 1)
     multiples = np.arange(1, 1 + min((steps - 1) // near[-1], 20))
-    return (int(near[lagged[near[:, None] * multiples].sum(1).argmax()]),)
+    lags = near[:, None] * multiples
+    return (int(near[np.argmax(lagged[lags].sum(1) / (steps - lags).sum(1))]),)
+
+
+def both_matter(x: np.ndarray, phases: np.ndarray, periods: list[int]) -> bool:
+    """Return whether a longer cycle's earlier rounds foretell what a shorter one leaves open."""
+    longer, x = periods[1], x[:, :: -(-x.shape[1] // 64)]
+    swings = about_trend(x, longer)
+    short, long = (usual(swings, phases[:, n], period, 1)[0] for n, period in enumerate(periods))
+    left, offered = (swings - short)[2 * longer :], (long - short)[2 * longer :]
+    return bool(np.sum(left * offered) >= 0.1 * np.linalg.norm(left) * np.linalg.norm(offered))
 
 
 def waves(phases: np.ndarray, periods: tuple[int, ...]) -> np.ndarray:

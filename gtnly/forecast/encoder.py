@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gtnly.forecast import cycles
+from gtnly.forecast import cycles, gaps
 from gtnly.forecast.readings import Readings, carried
 
 #: A category gets an input for each of at most this many of its labels.
@@ -56,6 +56,8 @@ class Encoder:
     #: For each node, to standardize its target.
     centre: np.ndarray
     scale: np.ndarray
+    #: What `gaps.filled` needs to know of each node.
+    habits: np.ndarray
     #: The numeric covariates' places among the variables; their means and scales at each node.
     numeric: np.ndarray
     means: np.ndarray
@@ -70,7 +72,6 @@ class Encoder:
     def of(cls, readings: Readings, window: int, horizon: int, periods: Any) -> Encoder:
         """Learn the scales. `periods` may be None, to take them from the clock or the data."""
         values, layout = readings.values, readings.layout
-        carried(values[:, :, 0], 0, len(values))  # refuses infinity
         centre, scale = _moments(values[:, :, 0])
         names = layout.variables or [""] * values.shape[2]
         covariates = range(1, len(names))
@@ -87,10 +88,15 @@ class Encoder:
             for code in _frequent(values[..., n])
         ]
         arrays = np.array(numeric, int), means, scales, np.array(codes, int).reshape(-1, 2)
-        encoder = cls(window, horizon, (), centre, scale, *arrays, [], [])
+        habits = gaps.habits(((values[:, :, 0] - centre) / scale).astype("float32"))
+        encoder = cls(window, horizon, (), centre, scale, habits, *arrays, [], [])
         if periods is None:
+            filled = encoder.filled(values, 0, len(values))
             periods = [round(x) for x in layout.clock.cycles() if 2 * x <= len(values)]
-            periods = periods or cycles.detected(encoder.filled(values, 0, len(values)))
+            if len(periods) == 2:
+                phases = layout.clock.phases(readings.start + np.arange(len(values)), periods)
+                periods = periods if cycles.both_matter(filled, phases, periods) else periods[:1]
+            periods = periods or cycles.detected(filled)
         encoder.periods = tuple(period for period in periods if 1 < period < len(values))
         return encoder
 
@@ -101,8 +107,13 @@ class Encoder:
         return scaled * self.scale + self.centre
 
     def filled(self, values: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """Return the scaled target, with the last reading in each gap, or else the mean."""
-        return np.nan_to_num(self.scaled(carried(values[:, :, 0], start, stop)), copy=False)
+        """Return the scaled target, with each gap filled from what was known at its time."""
+        return gaps.filled(self.scaled(values[:stop, :, 0]), self.habits)[start:]
+
+    def last(self, readings: Readings, origins: range) -> np.ndarray:
+        """Return the last scaled reading before each origin (origins, 1, nodes), or the mean."""
+        latest = carried(readings.values[:, :, 0], origins.start - 1, origins.stop - 1)
+        return np.nan_to_num(self.scaled(latest), copy=False)[:, None]
 
     def phases(self, readings: Readings, start: int, stop: int) -> np.ndarray:
         return readings.layout.clock.phases(readings.start + np.arange(start, stop), self.periods)
@@ -136,10 +147,10 @@ class Encoder:
         covariates = ((others[..., self.numeric - 1] - self.means) / self.scales).astype("float32")
         covariates = np.arcsinh(np.nan_to_num(covariates, copy=False))  # rain has rare, huge values
         labels = others[self.window - 1 :, :, self.codes[:, 0] - 1] == self.codes[:, 1]
-        gaps = np.isnan(values[start:stop, :, 0]).astype("float32")
+        absent = np.isnan(values[start:stop, :, 0]).astype("float32")
         return Windows(
             sliding(self.filled(values, start, stop), self.window),
-            sliding(gaps, self.window),
+            sliding(absent, self.window),
             sliding(np.ascontiguousarray(covariates), self.window),
             np.ascontiguousarray(labels, "float32"),
             sliding(courses, self.window + self.horizon).swapaxes(1, 2),

@@ -21,8 +21,8 @@ from gtnly.operators import Operator, as_operator
 BASELINES = ("last value", "seasonal", "seasonal mean", "ridge")
 NAMES = (*BASELINES, "linear", "network")
 
-#: How many networks are averaged, and the most neighbours of a node in the inferred graph.
-_NETWORKS, _ALIKE = 2, 8
+#: The most neighbours of a node in the inferred graph.
+_ALIKE = 8
 
 
 @dataclass
@@ -38,6 +38,8 @@ class Members:
     bounds: Any = None
     #: How far such a mean may be from the usual one by chance.
     slack: Any = None
+    #: Whether validation showed that the linear members hold beyond the bounds, as under growth.
+    extrapolates: bool = False
 
     def forecasts(
         self,
@@ -50,28 +52,31 @@ class Members:
         """Return some members' scaled forecasts (origins, horizon, nodes).
 
         A window beyond the levels that were fitted to is moved to their edge, and its forecast
-        back by as much, so that a trend or a lasting jump is followed. `plain` leaves that out.
+        back by as much, so that a trend or a lasting jump is followed. `plain` leaves that out,
+        and gives the baselines as they are usually defined.
         """
-        level, last = windows.history.mean(1, keepdims=True), windows.history[:, -1:]
-        beyond = (level - np.clip(level, *self.bounds)) * (not plain)
+        level = windows.history.mean(1, keepdims=True)
+        last = self.encoder.last(readings, origins) if plain else windows.history[:, -1:]
+        excess = (level - np.clip(level, *self.bounds)) * (not plain)
         count = max(1, 2**13 // level.shape[2])
 
-        def in_parts(forecast: Callable[[Windows], np.ndarray]) -> np.ndarray:
+        def in_parts(forecast: Callable[[Windows], np.ndarray], linear: bool) -> np.ndarray:
+            beyond = excess * (not (linear and self.extrapolates))
             spans = (slice(n, n + count) for n in range(0, len(origins), count))
             parts = (
                 windows.part(x)._replace(history=windows.history[x] - beyond[x]) for x in spans
             )
             return np.concatenate([forecast(part) for part in parts], dtype="float32") + beyond
 
+        ridge = partial(regression.applied, self.ridge, self._own_and_near)
+        linear = partial(regression.applied, self.linear, self._linear_inputs)
         makers: dict[str, Callable[[], np.ndarray]] = {
             "last value": lambda: last.repeat(self.encoder.horizon, 1),
             "seasonal": lambda: self._seasonal(readings, origins, last),
             "seasonal mean": lambda: self._mean(readings, origins, level, plain),
-            "ridge": lambda: in_parts(partial(regression.applied, self.ridge, self._own_and_near)),
-            "linear": lambda: in_parts(
-                partial(regression.applied, self.linear, self._linear_inputs)
-            ),
-            "network": lambda: in_parts(self._by_networks),
+            "ridge": lambda: in_parts(ridge, linear=True),
+            "linear": lambda: in_parts(linear, linear=True),
+            "network": lambda: in_parts(self._by_networks, linear=False),
         }
         return {name: makers[name]() for name in names}
 
@@ -113,8 +118,7 @@ class Members:
         self.slack = 2 * np.quantile(np.abs(levels[lag:] - levels[:-lag]), 0.8, axis=0)
         self.ridge = regression.ridge(self._own_and_near, windows, targets)[0]
         self.linear, unit = regression.ridge(self._linear_inputs, windows, targets)
-        shapes = Windows(*(x.shape for x in windows))  # type: ignore[arg-type]
-        return samples, partial(network.build, shapes, shifts, self.linear, max(unit, 1e-3))
+        return samples, partial(network.build, windows, shifts, self.linear, max(unit, 1e-3))
 
     def _own_and_near(self, part: Windows) -> np.ndarray:
         return network.own_and_near(part.history, self._near)
@@ -139,13 +143,20 @@ def fitted(
     samples, new = members.solve(early, shifts)
     members.networks, later = [new()], encoder.samples(readings, cut)
     epochs = training.validated(members.networks[0], samples, later, progress)
-    forecasts = members.forecasts(readings, range(cut, len(readings)), later.windows)
+    checked = partial(members.forecasts, readings, range(cut, len(readings)), later.windows)
+    moved, plain = (
+        np.nanmedian(np.abs(checked(("ridge",), x)["ridge"] - later.targets)) for x in (False, True)
+    )
+    members.extrapolates = bool(plain < 0.9 * moved)
+    forecasts = checked()
     blend = Blend.of(forecasts, later.targets, unrest(later.windows.history), encoder.scale, level)
-    del samples, later, forecasts
+    del samples, later, checked, forecasts
 
     samples, new = members.solve(readings, shifts)
     if "network" in blend.weights:
-        members.networks = [new() for _ in range(_NETWORKS)]
+        # With few nodes to share it, a network owes more to chance, and a step costs less.
+        count = 4 if len(encoder.centre) <= network.FEW_NODES else 2
+        members.networks = [new() for _ in range(count)]
         for model in members.networks:
             training.fit(model, samples, epochs, progress)
     return members, blend

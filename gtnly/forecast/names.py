@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gtnly.forecast.columns import distinct
+from gtnly.data.files import distinct
 from gtnly.forecast.options import listing
 
 
 class Names:
-    """Finds nodes by name: exactly, or else in any letter case."""
+    """Finds nodes by name: exactly, or else in any letter case and encoding of accents."""
 
     def __init__(self, nodes: list[str]) -> None:
         self.nodes = nodes
-        self.places = {name.casefold(): n for n, name in enumerate(nodes)}
+        self.places = {_key(name): n for n, name in enumerate(nodes)}
         self.places |= {name: n for n, name in enumerate(nodes)}
 
     def __call__(self, names: Any) -> np.ndarray:
         """Return each name's place, or -1."""
         codes, texts = distinct(pd.Series(names, dtype=object))
-        places = [self.places.get(x, self.places.get(x.casefold(), -1)) for x in texts]
+        places = [self.places.get(x, self.places.get(_key(x), -1)) for x in texts]
         return np.array(places, int)[codes]
 
     def of_readings(self, names: Any) -> np.ndarray:
@@ -58,7 +59,7 @@ def of_rows(
     if earlier:
         return earlier, Names(earlier).of_readings(texts)[codes]
     # Spellings that differ only in case are one node, unless they have readings at one time.
-    folded = texts.str.casefold()
+    folded = texts.map(_key)
     if folded.nunique() < texts.nunique():
         keys = pd.DataFrame({"time": when, "text": texts[codes], "folded": folded[codes]})
         if not keys.drop_duplicates().duplicated(["time", "folded"]).any():
@@ -66,6 +67,10 @@ def of_rows(
             texts = folded.map(dict(zip(folded[by_use], texts[by_use], strict=True)))
     nodes = sorted(set(texts), key=_naturally)
     return nodes, Names(nodes)(texts)[codes]
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _naturally(name: str) -> tuple[list[str], str]:

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from gtnly import graphs
-from gtnly.forecast.columns import Numbers, text_of
+from gtnly.data.files import text_of
+from gtnly.forecast.columns import Numbers
 from gtnly.forecast.names import Names
 from gtnly.forecast.options import listing
 from gtnly.forecast.readings import Layout
@@ -117,7 +118,10 @@ def _of_edges(cells: pd.DataFrame, header: list[str], names: Names) -> csr_array
     if weight is None and cells.shape[1] == third + 1 and Numbers(cells, None)(third) is not None:
         weight = third
     kept = (pairs >= 0).all(1)
-    weights = np.ones(kept.sum()) if weight is None else _numbers(cells, [weight])[kept, 0]
+    weights = np.ones(kept.sum()) if weight is None else Numbers(cells, None).required(weight)[kept]
+    if np.isnan(weights).any():
+        odd = [names.nodes[n] for n in pairs[kept][np.isnan(weights)][0]]
+        raise ValueError(f"The edge between {listing(odd)} has no weight, though others do.")
     if weight is not None and header[weight] in _DISTANCES and weights.any():
         weights = np.exp(-((weights / np.median(weights[weights > 0])) ** 2))
     edges = pd.Series(weights).groupby(list(np.sort(pairs[kept], axis=1).T)).max()

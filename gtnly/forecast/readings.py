@@ -78,6 +78,8 @@ def of_array(data: Any) -> Readings:
         raise ValueError(
             f"Readings are (time, nodes) or (time, nodes, variables); got the shape {values.shape}."
         )
+    if np.isinf(values).any():
+        raise ValueError("The readings hold infinity. Mark a reading that is not known with NaN.")
     return Readings(np.asarray(values).reshape(*values.shape, *[1] * (3 - values.ndim)))
 
 
@@ -85,8 +87,6 @@ def carried(values: np.ndarray, start: int, stop: int) -> np.ndarray:
     """Return a copy of some steps, in which a gap has the last reading before it, if any."""
     part = np.array(values[start:stop], "float64" if values.dtype != "float32" else "float32")
     flat = part.reshape(len(part), -1)
-    if np.isinf(flat).any():
-        raise ValueError("The readings hold infinity. Mark a reading that is not known with NaN.")
     back = 16
     while start > 0 and len(open_ := np.flatnonzero(np.isnan(flat[0]))):
         places: Any = slice(None), *np.unravel_index(open_, part.shape[1:])

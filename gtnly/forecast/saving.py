@@ -22,7 +22,7 @@ from gtnly.module import convert
 from gtnly.storage import FormatError, folder
 from gtnly.storage.description import describe, rebuild
 
-_ENCODER = ("centre", "scale", "numeric", "means", "scales", "codes")
+_ENCODER = ("centre", "scale", "habits", "numeric", "means", "scales", "codes")
 _CYCLES = ("courses", "levels")
 _MEMBERS = ("ridge", "linear", "bounds", "slack")
 _SPARSE = ("data", "indices", "indptr")
@@ -49,6 +49,7 @@ def save(forecaster: Forecaster, path: str | PathLike[str]) -> None:
         "periods": encoder.periods,
         "weights": fitted.blend.weights,
         "positive": fitted.positive,
+        "extrapolates": members.extrapolates,
     }
     arrays |= {f"forecaster.{name}": x for name, x in own.items() if x is not None}
     folder.write(path, {"host": "forecast", "forecaster": description, "modules": modules}, arrays)
@@ -84,6 +85,7 @@ def _rebuilt(saved: dict[str, Any], arrays: dict[str, np.ndarray], networks: Any
             encoder,
             neighbours,
             networks=list(networks),
+            extrapolates=bool(saved["extrapolates"]),
             **{name: arrays[name] for name in _MEMBERS},
         ),
         Blend(saved["weights"], arrays["errors"], arrays["widths"]),

@@ -9,7 +9,7 @@ import numpy as np
 from gtnly import checks, graphs
 
 
-def simulate(nodes: int = 16, steps: int = 1440, seed: int = 0) -> tuple[Any, Any]:
+def simulate(nodes: int = 12, steps: int = 840, seed: int = 0) -> tuple[Any, Any]:
     """Return hourly readings as a wide frame, and the sensors' coordinates as another.
 
     Each sensor has a daily cycle and gaps. Disturbances spread from sensor to sensor.

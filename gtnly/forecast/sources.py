@@ -46,7 +46,8 @@ def readings(data: Any, options: Options, encoding: str, layout: Layout | None =
         return data
     if not is_table(data):
         return of_array(data)
-    from gtnly.forecast import files, tables
+    from gtnly.data import files
+    from gtnly.forecast import tables
 
     if _is_frame(data):
         return tables.readings_of({"": data}, options, layout)
@@ -73,7 +74,8 @@ def graph(given: Any, readings: Readings, encoding: str) -> tuple[Any, np.ndarra
         edges = list(given.edges(data="weight", default=1)) if named else given
         given = pd.DataFrame(edges, columns=["source", "target", "weight"][: len(edges[0])])
     if _is_frame(given) or _is_path(given):
-        from gtnly.forecast import files, neighbours
+        from gtnly.data import files
+        from gtnly.forecast import neighbours
 
         if _is_path(given) and files.is_parquet(given := Path(given).expanduser()):
             given = files.read(given)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gtnly.data.files import distinct, text_of
 from gtnly.forecast import cells, grid, names, roles, times
-from gtnly.forecast.columns import MISSING, Numbers, column, distinct, find, text_of
+from gtnly.forecast.columns import MISSING, Numbers, column, find
 from gtnly.forecast.options import FILE, Options, flag
 from gtnly.forecast.readings import Layout, Readings
 

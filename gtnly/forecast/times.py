@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gtnly.forecast.columns import Numbers, distinct
+from gtnly.data.files import distinct
+from gtnly.forecast.columns import Numbers
 from gtnly.forecast.options import Options, flag
 
 PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -93,7 +94,12 @@ def _of_texts(texts: pd.Index, name: str, options: Options) -> pd.Index:
         if not dates.hasnans:
             return dates
     if texts.str.fullmatch(r"[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?").all():
-        return pd.Index(Numbers(pd.DataFrame({name: texts}), options.decimal).required(name))
+        counts = pd.Index(Numbers(pd.DataFrame({name: texts}), options.decimal).required(name))
+        if "date" in name.lower() and 20_000 < counts.min() <= counts.max() < 80_000:
+            return pd.to_datetime(counts, unit="D", origin="1899-12-30").round(
+                "s"
+            )  # a spreadsheet's
+        return counts
     if texts.str.fullmatch(r"\d{4}-?W\d\d").all():
         return _dates(texts, texts.str.replace("-", "") + "1", "%GW%V%u", options)
     numbers = texts.str.extract(_DAY_AND_MONTH).astype(float)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gtnly import train
 from gtnly.forecast.encoder import Samples
-from gtnly.forecast.network import ForecastNetwork
+from gtnly.forecast.network import ForecastNetwork, row_cost
 
 #: A row is one node at one origin. These are the rows in a batch, and in a whole training.
 _BATCH, _WORK = 1000, 3_000_000
@@ -22,7 +22,7 @@ def validated(
     network: ForecastNetwork, samples: Samples, later: Samples, progress: bool | None
 ) -> int:
     """Train, and return for how many epochs another network should, judging by later samples."""
-    epochs = int(np.clip(_WORK // samples.rows, 1, _EPOCHS))
+    epochs = int(np.clip(_WORK // (samples.rows * row_cost(samples.targets.shape[2])), 1, _EPOCHS))
     choice = {"metrics": "rmse", "monitor": "val_rmse", "patience": max(epochs // 2, 8)}
     history = fit(
         network, samples, epochs, progress, validation=_thinned(later, _CHECKED), **choice

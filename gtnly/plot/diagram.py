@@ -47,6 +47,8 @@ def _layer(layer: Module, incoming: Sequence[Port]) -> Sketch:
             _operator(operator, incoming[-1].name if incoming else "", "weight"), incoming, 1
         )
         return body if isinstance(layer, Operator) else _activated(body, layer)
+    if isinstance(layer, nn.MultiGraph):
+        return _activated(_multigraph(layer), layer)
     ports = list(incoming) or [Port(0, 0, "", None)]
     if not layer.children():
         name = name_of(layer.function) if isinstance(layer, nn.Activation) else type(layer).__name__
@@ -54,6 +56,20 @@ def _layer(layer: Module, incoming: Sequence[Port]) -> Sketch:
     parts = {path: _layer(child, []) for path, child in layer.children().items()}
     title = f"{type(layer).__name__} {layer.describe()}".strip()
     return framed(title, parts, ports, [Port(0, 0, "", None)])
+
+
+def _multigraph(layer: nn.MultiGraph) -> Sketch:
+    """Draw one term of the sum over the graphs."""
+    rows = []
+    for text, kind, mode, (out, size) in [
+        ("Sₖ", "shift", "node", next(iter(layer.shifts.values())).shape),
+        ("Wₖ", "weight", "feature", layer.weights[0].shape),
+    ]:
+        rows.append(box(text, kind, [Port(0, 0, mode, size)], [Port(0, 0, mode, out)]))
+    term = stacked(rows)
+    return chained(
+        [term, box(f"sum of {len(layer.shifts)}", "function", term.outputs, term.outputs)]
+    )
 
 
 def _sequence(layers: Sequence[Module], incoming: Sequence[Port]) -> Sketch:
@@ -66,9 +82,11 @@ def _sequence(layers: Sequence[Module], incoming: Sequence[Port]) -> Sketch:
             one_axis = True
             if layer is layers[-1]:
                 parts.append(box("reshape", "function", ports, [Port(0, 0, "", None)]))
-        elif isinstance(layer, nn.Linear | nn.GTN | Operator):
+        elif isinstance(layer, nn.Linear | nn.GTN | nn.MultiGraph | Operator):
             parts.append(_layer(layer, [] if one_axis else ports))
-            one_axis = not isinstance(layer, nn.GTN) and (one_axis or len(ports) <= 1)
+            one_axis = not isinstance(layer, nn.GTN | nn.MultiGraph) and (
+                one_axis or len(ports) <= 1
+            )
         else:
             parts.append(_layer(layer, ports))
     return chained(parts)
@@ -85,7 +103,7 @@ def _wire(name: str, size: int | None) -> Sketch:
     return Sketch(0.6, 1, inputs=[port], outputs=[port])
 
 
-def _activated(body: Sketch, layer: nn.GTN | nn.Linear) -> Sketch:
+def _activated(body: Sketch, layer: nn.GTN | nn.Linear | nn.MultiGraph) -> Sketch:
     if layer.activation is None:
         return body
     return chained([body, box(name_of(layer.activation), "function", body.outputs, body.outputs)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -44,6 +45,7 @@ class Trainer:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._compiled: dict[Hashable, Steps] = {}
+        _keep_freed_memory()
 
     def run(
         self, step: Step, variant: Hashable, state: Sequence[Array], work: Work, capacity: int
@@ -79,6 +81,15 @@ class Trainer:
             return state, ops.reshape(self.backend.concatenate(0, *scores), (len(scores), -1))
 
         return steps
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps smaller ones for reuse.
+
+    Otherwise it hands a step's arrays back to the system, and a fifth of the next is page faults.
+    """
+    np.empty(31 * 2**20, "uint8")
 
 
 def trainer_for(backend: Backend) -> Trainer:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import csv
-import lzma
-import tarfile
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from gtnly.forecast.columns import distinct
+from gtnly.data.text import explained
 
 #: A comma comes last, since it may be a decimal mark between the others.
 _SEPARATORS = "\t;|,"
@@ -30,7 +26,7 @@ def is_parquet(file: Path) -> bool:
 def read(file: Path, names: Sequence[str] = (), encoding: str = "utf-8-sig") -> pd.DataFrame:
     """Return a file's table. The header is the first full line, or the first with these names."""
     if is_parquet(file):
-        with _explained(file):
+        with explained(file):
             return pd.read_parquet(file)
     table = cells(file, names, encoding)
     header, table = table.iloc[0].tolist(), table.iloc[1:]
@@ -42,7 +38,7 @@ def read(file: Path, names: Sequence[str] = (), encoding: str = "utf-8-sig") -> 
 def cells(file: Path, names: Sequence[str] = (), encoding: str = "utf-8-sig") -> pd.DataFrame:
     """Return a CSV file's cells from the header on, stripped, without empty rows and columns."""
     text: dict[str, Any] = {"header": None, "na_filter": False, "encoding": encoding}
-    with _explained(file):
+    with explained(file):
         raw = {"sep": "\x1f", "quoting": csv.QUOTE_NONE, "skip_blank_lines": False, "names": [0]}
         lines = pd.read_csv(file, nrows=_LINES, dtype=str, **raw, **text)[0].tolist()
         separator, start = _header(lines, names)
@@ -90,27 +86,15 @@ def _header(lines: list[str], names: Sequence[str]) -> tuple[str, int]:
     return separator, next(named, next(whole, 0))
 
 
-@contextmanager
-def _explained(file: Path) -> Iterator[None]:
-    if not file.is_file():
-        raise ValueError(f"There is no file {str(file)!r}.")
-    try:
-        yield
-    except ImportError as error:
-        raise ValueError(f"Reading {file.name!r} needs another package: {error}") from None
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{str(file)!r} cannot be decoded: {error}. Save it as CSV in UTF-8, or give its "
-            "--encoding."
-        ) from None
-    except (
-        ValueError,
-        OSError,
-        EOFError,
-        csv.Error,
-        lzma.LZMAError,
-        zlib.error,
-        zipfile.BadZipFile,
-        tarfile.TarError,
-    ) as error:
-        raise ValueError(f"{str(file)!r} is not a table: {str(error).strip()}") from None
+def distinct(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Return a code for each cell, and the text of each code. An empty cell has the text ""."""
+    codes, found = pd.factorize(values, use_na_sentinel=False)
+    return codes, pd.Index([text_of(x) for x in found.tolist()], dtype=object)
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if not isinstance(value, tuple) and pd.isna(value):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any
@@ -90,3 +90,19 @@ def value_and_grad(function: Callable[..., Array]) -> Callable[..., tuple[Array,
         return value, weights.trainable | dict(zip(weights.paths, gradients, strict=True))
 
     return differentiated
+
+
+def expected_counts(
+    model: Module, log_likelihood: Callable[[Any, Any], Array], batches: Iterable[Any]
+) -> tuple[float, dict[str, Array]]:
+    """Return the log-likelihood of all batches, and how often each probability is expected in use.
+
+    For a model whose parameters are probabilities, that is each one times its gradient. So
+    expectation-maximization needs no downward pass of its own.
+    """
+    total, sums = 0.0, dict[str, Array]()
+    for batch in batches:
+        value, gradients = value_and_grad(log_likelihood)(model, batch)
+        total += float(value)
+        sums = {path: x + sums.get(path, 0) for path, x in gradients.items()}
+    return total, {path: x * sums[path] for path, x in model.parameters(trainable=True).items()}

@@ -7,6 +7,7 @@ from gtnly.train.losses import Huber
 from gtnly.train.optimizers import SGD, Adam, AdamW, Optimizer
 from gtnly.train.record import History
 from gtnly.train.schedules import warmup
+from gtnly.train.tensor_adam import TensorAdam
 
 __all__ = [
     "SGD",
@@ -16,6 +17,7 @@ __all__ = [
     "History",
     "Huber",
     "Optimizer",
+    "TensorAdam",
     "evaluate",
     "fit",
     "predict",

@@ -30,7 +30,7 @@ class DivergenceError(FloatingPointError, ValueError):
 
 
 class State(NamedTuple):
-    #: All trainable parameters as one flat vector, then the optimiser's vectors.
+    #: All trainable parameters as one flat vector, then the optimiser's arrays.
     vectors: Sequence[Array]
     steps: int
 
@@ -75,7 +75,7 @@ class Learner:
         flat = ops.stop_gradient(self._flattened(arrays))
         if layout != self._layout:  # other parameters: the optimiser starts afresh
             self._layout, self._fingerprint, self._previous = layout, None, None
-            self.state = State([flat, *[ops.zeros(flat.shape, flat)] * self.optimizer.slots], 0)
+            self.state = State([flat, *self.optimizer.start(flat, self._shapes)], 0)
         else:  # half-precision weights that are unchanged keep their more exact value
             exact, *moments = self.state.vectors
             flat = ops.where(ops.equal(flat, self._flattened(self._split(exact))), exact, flat)
@@ -84,8 +84,13 @@ class Learner:
         if fingerprint != self._fingerprint:
             self.trainer = trainer_for(self.feeder.backend)
         self._fingerprint = fingerprint
-        self._compiles = fingerprint.pure if self.compile is None else self.compile
+        records = fingerprint.pure and self.optimizer.records(self._shapes)
+        self._compiles = records if self.compile is None else self.compile
         self._noisy = [m for m in self.model.modules().values() if hasattr(type(m), "noise")]
+
+    @property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [shape for _, shape in self._layout]
 
     def write_model(self) -> None:
         """Give the model the current weights, as arrays of their own."""
@@ -148,7 +153,7 @@ class Learner:
         self, keywords: tuple[str, ...], gaps: bool, inputs: int, *arguments: Array
     ) -> list[Array]:
         """Take (*state, *inputs, targets, key, *scalars) to (*state, scores)."""
-        size = 1 + self.optimizer.slots
+        size = len(self.state.vectors)
         state, batch = arguments[:size], arguments[size : size + inputs]
         targets, key, *scalars = arguments[size + inputs :]
 
@@ -165,7 +170,7 @@ class Learner:
             norm = ops.sqrt(ops.sum(gradient * gradient))
             gradient = gradient * (self.clip / ops.maximum(norm, self.clip))
         return [
-            *self.optimizer.update(state, gradient, *scalars),
+            *self.optimizer.step(state, gradient, self._shapes, *scalars),
             self._flattened([loss, *metrics]),
         ]
 

@@ -135,7 +135,7 @@ def fit(
         "samples": train.samples,
         "batch_size": train.batch_size,
         "scores": stopping.names,
-        "optimizer": f"{type(optimizer).__name__} with {optimizer.slots} moments",
+        "optimizer": optimizer.name,
     }
     record = Record(int(random.generator().integers(2**63)), settings)
     if checkpoint is None and resume:

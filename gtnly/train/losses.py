@@ -63,6 +63,11 @@ def cross_entropy(logits: Array, target: Array) -> Array:
     return -ops.sum(shares * ops.where(ops.greater(shares, 0.0), logs, 0.0), -1)
 
 
+def own_loss(output: Array, target: Array) -> Array:
+    """For a model whose output is its loss."""
+    return output
+
+
 def binary_accuracy(logits: Array, target: Array) -> Array:
     return ops.equal(ops.greater(logits, 0.0), ops.greater(_aligned(logits, target), 0.5))
 

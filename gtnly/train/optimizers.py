@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gtnly import checks, ops
 from gtnly.backend import Array
+
+#: The shape of each parameter in the flat vector.
+Shapes: TypeAlias = Sequence[tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,32 @@ class Optimizer:
     @property
     def slots(self) -> int:
         return 0
+
+    @property
+    def name(self) -> str:
+        """What a checkpoint must have been trained with."""
+        return f"{type(self).__name__} with {self.slots} moments"
+
+    def records(self, shapes: Shapes) -> bool:
+        """Whether a step should be recorded, which holds all its arrays in memory for once."""
+        return True
+
+    def state_shapes(self, shapes: Shapes) -> Shapes:
+        return [(sum(map(math.prod, shapes)),)] * self.slots
+
+    def state_size(self, shapes: Shapes) -> int:
+        """Return how many numbers the optimiser keeps for parameters of these shapes."""
+        return sum(map(math.prod, self.state_shapes([tuple(shape) for shape in shapes])))
+
+    def start(self, weights: Array, shapes: Shapes) -> list[Array]:
+        """Return the state that follows the flat weights, before the first step."""
+        return [ops.zeros(weights.shape, weights)] * self.slots
+
+    def step(
+        self, state: Sequence[Array], gradient: Array, shapes: Shapes, *scalars: Array
+    ) -> list[Array]:
+        """As `update`, for an optimiser that needs to know the parameters' shapes."""
+        return self.update(state, gradient, *scalars)
 
     def scalars(self, steps: np.ndarray, rates: np.ndarray) -> list[np.ndarray]:
         """Return, for these step numbers (from 1) and learning rates, what `update` needs."""

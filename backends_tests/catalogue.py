@@ -88,6 +88,15 @@ LAYERS = {
         lambda: gt.nn.Conv3d(4, 6, 2, "tucker", rank=2, groups=2, channels_first=True),
         (4, 3, 3, 3),
     ),
+    "tucker tensor": (lambda: gt.nn.TuckerTensorLayer((4, 5), 3, rank=2), (4, 5)),
+    "multitask": (
+        lambda: gt.nn.Sequential(
+            gt.nn.MultitaskConv(2, 3, (2,), 4, "tt", rank=2),
+            gt.nn.Flatten(2),
+            gt.nn.MultitaskLinear(6, 2, 4, rank=2),
+        ),
+        (1, 3, 2),
+    ),
     "tied embedding": (tied, (4,)),
 }
 

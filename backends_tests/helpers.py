@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import tensorly as tl
+from scipy.linalg import block_diag
 
 import gtnly as gt
 from gtnly import ops
@@ -115,3 +117,36 @@ def python(*arguments, cwd=ROOT):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def shaken(model):
+    """Give a model random values throughout, so that a bias of zero hides nothing."""
+    arrays = enumerate(model.parameters().items())
+    return model.load_state({path: 0.6 * normal(*x.shape, seed=n) for n, (path, x) in arrays})
+
+
+def dense_tensor(layer):
+    """Rebuild the tensor (*inputs, out) of a `Multilinear` with TensorLy. Each 1 comes last."""
+
+    def matrix(linear):
+        weights = np.asarray(linear.operator, float).T
+        return weights if linear.bias is None else np.vstack([weights, ops.to_numpy(linear.bias)])
+
+    sizes = [n + layer.affine for n in layer.in_sizes]
+    factors, cores = (list(map(matrix, x)) for x in (layer.factors, layer.cores))
+    if layer.format == "full":
+        return cores[0].reshape(*sizes, -1)
+    out = np.asarray(layer.out.operator, float)
+    with tl.backend_context("numpy"):
+        if layer.format == "cp":
+            tensor = tl.cp_to_tensor((None, [*factors, out]))
+        elif layer.format == "tt":
+            middle = [x.reshape(out.shape[1], -1, out.shape[1]) for x in cores]
+            tensor = tl.tt_to_tensor([factors[0][None], *middle, out.T[..., None]])
+        else:
+            factors = [block_diag(x, np.eye(int(layer.affine))) for x in factors]
+            core = cores[0].reshape(*(x.shape[1] for x in factors), -1)
+            tensor = tl.tucker_to_tensor((core, [*factors, out]))
+    if layer.affine:
+        tensor[(-1,) * len(sizes)] += ops.to_numpy(layer.out.bias)
+    return tensor

@@ -71,6 +71,42 @@ def test_digits(backend):
     assert result["tt_accuracy"] > 0.95
 
 
+#: For each example: its folder of data, its quick settings, and what its last line must show.
+SURVEY = {
+    "temporal_links": ("collegemsg", "--weeks 1", lambda x: x["CP"]["new_pairs"] > 0.6),
+    "sensor_faults": ("los_loop", "--rank 10", lambda x: min(x["CP"].values()) > 0.85),
+    "school_classes": ("primary_school", "", lambda x: min(x.values()) > 0.9),
+    "knowledge_graph": ("knowledge_graphs", "--epochs 3", lambda x: x["hits@10"] > 0.9),
+    "sentiment_trees": ("sst_trees", "--epochs 1 --vectors none", lambda x: x["accuracy"] > 0.3),
+    "graph_classification": (
+        "graph_classification",
+        "--epochs 10 --also none --networks 1",
+        lambda x: x["accuracy"] > 0.7,
+    ),
+    "list_operations": (None, "--trees 2000 --epochs 10", lambda x: x["tt"] > x["sum"] + 0.03),
+    "fusion": (None, "--epochs 10", lambda x: x["events, tensor"] > x["events, sum"] + 0.3),
+    "multitask": (None, "", lambda x: max(x["cp"], x["tt"], x["tucker"]) < x["separate"] / 2),
+    "tucker_layer": (None, "", lambda x: x["accuracy"] > 0.9),
+    "boltzmann": (None, "--epochs 50", lambda x: min(x.values()) < 1e-4 < x["4"]),
+    "tensor_adam": (
+        None,
+        "--width 128 --epochs 1",
+        lambda x: x["rank 8"]["loss"] < 1.3 * x["Adam"]["loss"],
+    ),
+}
+
+
+@pytest.mark.only("numpy")
+@pytest.mark.parametrize("name", SURVEY)
+def test_the_surveys_examples(name):
+    folder, settings, holds = SURVEY[name]
+    if folder and not AIR.with_name(folder).exists():
+        pytest.skip("needs its data")
+    data = ["--data", AIR.with_name(folder)] if folder else []
+    result = json.loads(python(f"examples/{name}.py", *data, *settings.split()).splitlines()[-1])
+    assert holds(result), result
+
+
 @pytest.mark.only("numpy")
 def test_the_papers_windows_do_not_see_the_future(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")

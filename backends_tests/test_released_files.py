@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
@@ -61,3 +62,20 @@ def test_a_keras_file():
     model = keras.saving.load_model(SAVED / "first-layer.keras")
     assert isinstance(model.layers[0], gtnly.keras.Wrapped)
     assert_close(model(EXPECTED["x0"]), EXPECTED["y0"], 1e-4)
+
+
+def test_a_forecaster():
+    table = pd.read_csv(SAVED / "forecaster" / "readings.csv")
+    expected = pd.read_csv(SAVED / "forecaster" / "forecast.csv", parse_dates=["time"])
+    found = gt.load(SAVED / "forecaster").table(table)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-4)
+
+
+def test_the_models_of_the_survey():
+    arrays = load_file(SAVED / "survey-expected.safetensors")
+    models = gt.load(SAVED / "survey")
+    assert len(models) == 11
+    for n, model in enumerate(models):
+        inputs = tuple(x for key, x in sorted(arrays.items()) if key.startswith(f"x{n}."))
+        assert_close(gt.predict(model, inputs), arrays[f"y{n}"], 1e-4)
+    assert models[0].answers("a", "r", known=True, top=1)[0][0] == "b"

@@ -1,6 +1,19 @@
 """Graph Tensor Networks and tensor decompositions for deep learning, on TensorLy's backends."""
 
-from gtnly import algebra, decompose, forecast, graphs, nn, ops, plot, train, trains
+from gtnly import (
+    algebra,
+    analysis,
+    data,
+    decompose,
+    forecast,
+    graphs,
+    models,
+    nn,
+    ops,
+    plot,
+    train,
+    trains,
+)
 from gtnly.forecast import Forecaster
 from gtnly.gradients import value_and_grad
 from gtnly.module import Module, Parameter, convert
@@ -57,8 +70,10 @@ __all__ = [
     "TimeDecay",
     "Tucker",
     "algebra",
+    "analysis",
     "compress",
     "convert",
+    "data",
     "decompose",
     "draw",
     "evaluate",
@@ -66,6 +81,7 @@ __all__ = [
     "forecast",
     "graphs",
     "load",
+    "models",
     "nn",
     "ops",
     "plot",

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from gtnly.analysis import Anomalies
 from gtnly.compression import Report
 from gtnly.decompose import Curve
 from gtnly.forecast import Backtest
@@ -18,7 +19,8 @@ from gtnly.module import Module, require_module
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["backtest", "compression", "curves", "draw", "forecast", "graph", "history"]
+__all__ = ["anomalies", "backtest", "compression", "curves", "draw", "forecast", "gradients"]
+__all__ += ["graph", "history"]
 
 
 def draw(model: Module, path: str | PathLike[str] | None = None) -> Figure:
@@ -95,6 +97,28 @@ def backtest(result: Backtest, path: str | PathLike[str] | None = None) -> Figur
     from gtnly.plot import figures, forecasts
 
     return figures.saved(forecasts.of_errors(result), path)
+
+
+def anomalies(found: Anomalies, path: str | PathLike[str] | None = None) -> Figure:
+    """Plot what `gt.analysis.anomalies` found: the scores of the cells, times and nodes.
+
+    >>> figure = gt.plot.anomalies(gt.analysis.anomalies(np.eye(30), rank=1))
+    """
+    from gtnly.plot import analysis, figures
+
+    return figures.saved(analysis.of_anomalies(found), path)
+
+
+def gradients(
+    norms: Mapping[str, Sequence[float]], path: str | PathLike[str] | None = None
+) -> Figure:
+    """Plot what a `gt.models.ModeGradients` recorded: a line for each mode.
+
+    >>> figure = gt.plot.gradients({"row": [3, 2, 1], "column": [1, 1, 1]})
+    """
+    from gtnly.plot import analysis, figures
+
+    return figures.saved(analysis.of_gradients(norms), path)
 
 
 def graph(

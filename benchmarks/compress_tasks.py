@@ -93,6 +93,28 @@ def t5(data):
     return Task(model, "*.block.*", 0.25, calibration, accuracy, "accuracy")
 
 
+def minilm(data):
+    """How many of SST-2's dev sentences keep their nearest neighbour among the others."""
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False)
+
+    def encode(texts):
+        return dict(tokenizer(texts, padding=True, return_tensors="pt"))
+
+    def neighbours(model):
+        batches = map(encode, batched([text for text, _ in sst2(data, "dev")], 32))
+        sums = [(model(**x)[0] * x["attention_mask"][..., None]).sum(1) for x in batches]
+        vectors = torch.nn.functional.normalize(torch.cat(sums))
+        return (vectors @ vectors.T).fill_diagonal_(-1).argmax(1)
+
+    def agreement(other):
+        return 100 * (neighbours(other) == neighbours(model)).float().mean().item()
+
+    calibration = list(map(encode, training_sentences(data)))
+    return Task(model, "encoder.*", 0.5, calibration, agreement, "same neighbour, %")
+
+
 def image_model(data, name, include):
     """Calibrate on the odd-numbered sample images, and score the even-numbered ones."""
     folder = data / "imagenet_sample"
@@ -120,8 +142,5 @@ TASKS = {
     "distilbert": distilbert,
     "resnet": lambda data: image_model(data, "microsoft/resnet-50", "resnet.encoder.*"),
     "t5": t5,
-    "vit": lambda data: image_model(data, "google/vit-base-patch16-224", "vit.*layer*.*"),
-    "smollm": lambda data: language_model(
-        data, "HuggingFaceTB/SmolLM2-135M-Instruct", "model.layers.*", 0.5
-    ),
+    "minilm": minilm,
 }

@@ -191,7 +191,7 @@ def test_the_order_of_day_and_month(read):
         (csv() + "2024-02-19,,1,N\n", {}, "no node"),
         (csv() + "2024-02-19,East,12 kW,N\n", {}, "'12 kW' where a number"),
         (csv() + "2024-02-19,East,inf,N\n", {}, "'inf' where a number"),
-        (csv() + "2024-02-19,East,1,N,5,6\n", {}, "not a table.*line 122"),
+        (csv() + "2024-02-19,East,1,N,5,6\n", {}, "cannot be read.*line 122"),
         (csv(), {"target": "lod"}, "no column 'lod', which --target.*'load'"),
         (csv(), {"covariates": ["rain"]}, "no column 'rain', which --covariates"),
         (csv(), {"timezone": "Mars"}, "no time zone 'Mars'"),
@@ -204,7 +204,7 @@ def test_the_order_of_day_and_month(read):
         ),
         ("date,site,load\n13/01/2024,a,1\n01/14/2024,a,1\n", {}, "No one order"),
         ("date,site,load\n", {}, "no rows"),
-        ("", {}, "not a table|empty"),
+        ("", {}, "cannot be read|empty"),
     ],
     ids=lambda x: x[-24:] if isinstance(x, str) else "",
 )
@@ -261,7 +261,7 @@ def test_graphs_are_matched_by_name(name, tmp_path):
 
 def test_accents_match_however_they_are_encoded(tmp_path):
     table = WIDE.rename(columns={"East": "K\u00f6ln"})
-    assert graph_of("007,Ko\u0308ln,2\nKo\u0308ln,NA,3\n", tmp_path, table) == PATH
+    assert graph_of("007,Ko\u0308ln,2\nKo\u0308ln,NA,3\n", tmp_path, table).tolist() == PATH
 
 
 def test_graphs_in_python(tmp_path):

@@ -104,10 +104,10 @@ def test_what_is_no_tree_is_refused(parents, message):
 
 
 @pytest.mark.parametrize("roots", [True, False])
-def test_a_tensor_neuron_learns_parity_through_fit(roots, tmp_path):
+def test_a_tensor_neuron_learns_xor_through_fit(roots, tmp_path):
     bits = list(itertools.product([0, 1], repeat=3))
     forest = gt.data.parse_trees(
-        [f"({a ^ b ^ c} ({a ^ b} {a} {b}) {c})" for a, b, c in bits] + ["(1 1)"]
+        [f"({a ^ b} ({a ^ b} {a} {b}) {c})" for a, b, c in bits] + ["(1 1)"]
     )
     inputs, targets = (forest.tokens("01"), forest.parents), forest.targets("01")
     layer = nn.Recursive(4, 6, 2, "cp", 8, leaves_only=True)

@@ -1,6 +1,6 @@
 """Compress pretrained models with default settings, beside weight-only TT-SVD and whitened SVD.
 
-python benchmarks/compress.py TASK --data DIR [--no-heal] [--format NAME] [--no-baselines]
+python benchmarks/compress.py TASK --data DIR [--no-heal] [--format NAME] [--only gtnly]
 """
 
 import argparse
@@ -24,7 +24,9 @@ def selected(model, include):
     report = gt.compress(model, 0.5, include=include, dry_run=True)[1]
     layers = [model.get_submodule(x.name) for x in report.layers if x.format != "dense"]
     return {
-        m: m.weight.data.T if isinstance(m, Conv1D) else m.weight.data.flatten(1) for m in layers
+        m: m.weight.data.T if isinstance(m, Conv1D) else m.weight.data.flatten(1)
+        for m in layers
+        if not isinstance(m, torch.nn.Embedding)
     }
 
 
@@ -77,6 +79,27 @@ class Memory(threading.Thread):
             time.sleep(0.02)
 
 
+def compressed(task, **options):
+    """Return the model after a save and reload, having printed its report, time and memory."""
+    batch = task.calibration[len(task.calibration) // 2]
+    with torch.no_grad():
+        task.model(**batch)  # its weights are mapped from a file, and count once they are read
+    memory, options = (
+        Memory(),
+        {"calibration": task.calibration, "include": task.include, **options},
+    )
+    small, report = gt.compress(task.model, task.keep, **options)
+    peak, size = (memory.peak - memory.first + report.bytes[0]) / 1e6, report.bytes[0] / 1e6
+    with tempfile.TemporaryDirectory() as folder:
+        gt.save(small, folder)
+        small = gt.load(folder)
+    with torch.no_grad():
+        times = race({"old": lambda: task.model(**batch), "new": lambda: small(**batch)})
+    print(f"{report}\n\n{report.seconds:.0f} s; peak {peak:,.0f} MB for a model of {size:,.0f} MB")
+    print(f"Inference is {times['old'] / times['new']:.2f}× as fast\n")
+    return small
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
@@ -84,35 +107,21 @@ def main():
         "--data", type=Path, required=True, help="with wikitext2, sst2, imagenet_sample"
     )
     parser.add_argument("--no-heal", action="store_true")
-    parser.add_argument("--no-baselines", action="store_true")
+    parser.add_argument("--no-baselines", dest="only", action="store_const", const="gtnly")  # TMP
+    parser.add_argument("--only", choices=("gtnly", "baselines"))
     parser.add_argument("--format")
     arguments = parser.parse_args()
-    task = TASKS[arguments.task](arguments.data)
-    batch = task.calibration[len(task.calibration) // 2]
+    task, makers = TASKS[arguments.task](arguments.data), {}
+    if arguments.only != "baselines":
+        small = compressed(task, heal=not arguments.no_heal, format=arguments.format)
+        makers["gtnly"] = lambda task: small
+    if arguments.only != "gtnly":
+        makers |= {"Original": lambda task: task.model, "Whitened SVD": whitened_svd}
+        makers["TT-SVD of the weights"] = tt_svd
+    print_row("Model", task.metric, header=True)
     with torch.no_grad():
-        task.model(**batch)  # its weights are mapped from a file, and count once they are read
-        memory = Memory()
-    options = {"include": task.include, "heal": not arguments.no_heal, "format": arguments.format}
-    small, report = gt.compress(task.model, task.keep, calibration=task.calibration, **options)
-    peak = (memory.peak - memory.first + report.bytes[0]) / 1e6
-    print(report, end="\n\n")
-    with tempfile.TemporaryDirectory() as folder:
-        gt.save(small, folder)
-        small = gt.load(folder)
-
-    with torch.no_grad():
-        times = race({"old": lambda: task.model(**batch), "new": lambda: small(**batch)})
-        print(
-            f"{report.seconds:.0f} s; peak {peak:,.0f} MB for a model of "
-            f"{report.bytes[0] / 1e6:,.0f} MB"
-        )
-        print(f"Inference is {times['old'] / times['new']:.2f}× as fast\n")
-        print_row("Model", task.metric, header=True)
-        print_row("gtnly", f"{task.score(small):.1f}")
-        if not arguments.no_baselines:
-            print_row("Original", f"{task.score(task.model):.1f}")
-            print_row("Whitened SVD", f"{task.score(whitened_svd(task)):.1f}")
-            print_row("TT-SVD of the weights", f"{task.score(tt_svd(task)):.1f}")
+        for name, make in makers.items():
+            print_row(name, f"{task.score(make(task)):.1f}")
 
 
 if __name__ == "__main__":

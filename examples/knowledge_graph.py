@@ -29,10 +29,9 @@ def main():
         tried.append((mrr, graph))
     graph = max(tried, key=lambda x: x[0])[1]
     head, relation, tail = test[0]
-    answers = ", ".join(
-        f"{name} {share:.2f}" for name, share in graph.answers(head, relation, top=3)
-    )
-    print(f"{head} {relation} ? {answers}; the test set has {tail}")
+    print(f"{head} {relation} whom? The test set has {tail}, and the model:")
+    for name, share in graph.answers(head, relation, top=3):
+        print(f"  {name:<12}{share:.2f}")
     print(json.dumps(graph.evaluate(test, also_true=valid) | {"format": graph.format}))
 
 

@@ -42,6 +42,10 @@ def pretrained(name, words):
     return np.vstack([np.zeros(rows.shape[1]), rows / rows.std()])
 
 
+def show(model, history):
+    print(f"epoch {history.epochs}: dev {history['val_accuracy'][-1]:.3f}", flush=True)
+
+
 def main():
     args = parsed(__doc__, format="cp", vectors="distilbert/distilbert-base-uncased", epochs=10)
     folder = folder_with(args.data, "dev.txt*", "sst_trees")
@@ -72,16 +76,10 @@ def main():
         clip=1.0,
         patience=args.epochs,
         monitor="val_accuracy",
-        callbacks=lambda _, h: print(
-            f"epoch {h.epochs}: dev {h['val_accuracy'][-1]:.3f}", flush=True
-        ),
+        callbacks=show,
     )
-    accuracy = gt.evaluate(model, test, **scoring)["accuracy"]
-    print(
-        json.dumps(
-            {"accuracy": accuracy, "dev": max(history["val_accuracy"]), "format": args.format}
-        )
-    )
+    accuracy, best = gt.evaluate(model, test, **scoring)["accuracy"], max(history["val_accuracy"])
+    print(json.dumps({"accuracy": accuracy, "dev": best, "format": args.format}))
 
 
 if __name__ == "__main__":

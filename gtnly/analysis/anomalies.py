@@ -40,7 +40,7 @@ class Anomalies:
     @property
     def nodes(self) -> np.ndarray:
         """Each node's score: the size of its errors, over that of its own variation."""
-        swings = self.readings - _median(self.readings)
+        swings = self.readings - _quantile(self.readings, 0.5)
         sizes = np.sqrt(np.nansum(swings**2, 0) / np.maximum(np.isfinite(swings).sum(0), 1))
         errors = (self.readings - self.expected) / np.where(sizes > 0, sizes, np.inf)
         return _root_mean_square(errors.swapaxes(0, 1))
@@ -68,6 +68,7 @@ def anomalies(readings: Any, rank: int, *, period: int | None = None, seed: int 
     readings : array of shape (time, nodes, ...)
         With NaN for gaps. Each series may have its own unit.
     rank : int
+        The patterns that the readings share. A term to spare may be spent on an anomaly.
     period : int, optional
         The steps in a cycle. Time then becomes two modes, so that what is usual at an hour of the
         day is expected, and an upset of all nodes at once stands out.
@@ -76,22 +77,19 @@ def anomalies(readings: Any, rank: int, *, period: int | None = None, seed: int 
     --------
     >>> readings = np.outer(np.sin(np.arange(200)), np.arange(1, 9))
     >>> readings[50, 3] += 2
-    >>> gt.analysis.anomalies(readings, rank=2).top(1)
+    >>> gt.analysis.anomalies(readings, rank=1).top(1)
     [(50, 3)]
     """
-    x = (
-        np.ma.filled(readings.astype(float), np.nan)
-        if np.ma.isMA(readings)
-        else ops.to_numpy(readings)
-    )
+    masked = isinstance(readings, np.ma.MaskedArray)
+    x = readings.astype(float).filled(np.nan) if masked else ops.to_numpy(readings)
     if x.ndim < 2 or x.dtype.kind not in "biuf" or np.isinf(x).any() or np.isnan(x).all():
         raise ValueError(
             f"readings must be finite numbers (time, nodes, ...), with NaN for gaps; got {x.shape}."
         )
     x, known = x.astype("float64"), ~np.isnan(x)
-    centre = _median(x)
+    centre = _quantile(x, 0.5)
     # The first fit would spend a term on one huge reading, so it sees none beyond the usual peaks.
-    peak = _size(x - centre, 0.99)
+    peak = _quantile(np.abs(x - centre), 0.99)
     tamed = np.clip(x - centre, -peak, peak)
     spread = np.where(peak > 0, peak, _spread(x - centre, np.abs(centre) + (centre == 0)))
     standard, trusted = (x - centre) / spread, known
@@ -99,7 +97,7 @@ def anomalies(readings: Any, rank: int, *, period: int | None = None, seed: int 
         fitted = _fitted(standard if n else tamed / spread, trusted, rank, period, seed)
         fitted = _steadied(fitted, standard)
         errors = standard - fitted
-        errors -= (offset := _median(errors))
+        errors -= (offset := _quantile(errors, 0.5))
         cells = np.abs(errors) / _spread(errors, 1.0)
         trusted = known & ~(cells > _THRESHOLD)
     return Anomalies(x, (fitted + offset) * spread + centre, cells)
@@ -117,20 +115,14 @@ def _steadied(fitted: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.asarray(steady if after < 1.2 * before else fitted)
 
 
-def _median(x: np.ndarray) -> np.ndarray:
-    return np.asarray(np.nanmedian(np.where(np.isnan(x).all(0), 0, x), 0))
-
-
-def _size(errors: np.ndarray, share: float) -> np.ndarray:
-    """Return the size that this share of each series stays within."""
-    return np.asarray(
-        np.nanquantile(np.abs(np.where(np.isnan(errors).all(0), 0, errors)), share, 0)
-    )
+def _quantile(x: np.ndarray, share: float) -> np.ndarray:
+    """Return each series' quantile, or 0 for one that is all gaps."""
+    return np.asarray(np.nanquantile(np.where(np.isnan(x).all(0), 0, x), share, 0))
 
 
 def _spread(errors: np.ndarray, unit: Any) -> np.ndarray:
     """Return each series' standard deviation, were it normal but for its worst tenth."""
-    robust = _size(errors, 0.9) / 1.645
+    robust = _quantile(np.abs(errors), 0.9) / 1.645
     plain = np.sqrt(np.mean(np.nan_to_num(errors) ** 2, 0))
     return np.asarray(np.maximum(np.where(robust > 0, robust, plain), 1e-6 * unit))
 

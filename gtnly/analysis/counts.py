@@ -147,10 +147,7 @@ def _entries(data: Input) -> tuple[np.ndarray, np.ndarray]:
         array = data.array if isinstance(data.array, np.ndarray) else ops.to_numpy(data.array)
         coordinates = np.array(array.nonzero())
         values = array[tuple(coordinates)]
-    if (
-        values.dtype.kind == "c"
-        or not (np.isfinite(values) & (values >= 0)).all()
-        or not values.any()
-    ):
+    valid = values.dtype.kind != "c" and np.isfinite(values).all() and values.min(initial=0) == 0
+    if not valid or not values.any():
         raise ValueError("Counts must be finite and not negative, and not all zero.")
     return coordinates, values.astype("float64")

@@ -104,7 +104,7 @@ def read_graphs(folder: str | PathLike[str], attributes: bool = False) -> GraphS
             return None
         if len(files) != 1:
             raise ValueError(f"{str(path)!r} needs one file *_{name}.txt, but has {len(files)}.")
-        source = text.read(files[0], "utf-8-sig").translate(str.maketrans(",;", "  "))
+        source = text.read(files[0], "utf-8-sig").replace(",", " ")
         with text.explained(files[0]):
             if not source.strip():
                 raise ValueError("it is empty")
@@ -116,22 +116,14 @@ def read_graphs(folder: str | PathLike[str], attributes: bool = False) -> GraphS
         raise ValueError(f"Each edge must be two of the nodes' numbers, from 1 to {len(owners):,}.")
     if (across := owners[pairs[:, 0]] != owners[pairs[:, 1]]).any():
         raise ValueError(f"The edge {(pairs[across][0] + 1).tolist()} joins two graphs.")
-    parts = (
-        [np.ones((len(owners), 1))]
-        if kinds is None
-        else [x[:, None] == np.unique(x) for x in kinds.T]
-    )
+    kinds = np.zeros((len(owners), 1)) if kinds is None else kinds
+    parts = [column[:, None] == np.unique(column) for column in kinds.T]
     parts += [table("node_attributes", float)] if attributes else []
     if wrong := [len(x) for x in parts if len(x) != len(owners)]:
         raise ValueError(
             f"There are {len(owners):,} nodes, but {wrong[0]:,} rows of their features."
         )
     labels = table("graph_labels", int, needed=False)
-    local = places(owners, np.bincount(owners))[pairs]
-    return GraphSet._of_rows(
-        np.hstack(parts),
-        owners,
-        local,
-        owners[pairs[:, 0]],
-        None if labels is None else labels[:, 0],
-    )
+    labels = None if labels is None else labels[:, 0]
+    local, holders = places(owners, np.bincount(owners))[pairs], owners[pairs[:, 0]]
+    return GraphSet._of_rows(np.hstack(parts), owners, local, holders, labels)

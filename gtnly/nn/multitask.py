@@ -27,15 +27,13 @@ class TaskWeights(Assembled, Operator):
     ) -> None:
         tasks, out = checks.count(tasks, "tasks"), checks.count(out, "The outputs")
         self.shape, self.tasks = (tasks * out, math.prod(ins)), tasks
-        # The task mode comes last in a train, after those that the tasks have in common.
         self.tensor = make_kernel(format, tasks, (*ins, out), rank, keep)
         arrays = {path: ops.to_numpy(x) for path, x in self.tensor.parameters().items()}
         if format.lower() != "dense":
             # Tasks that start apart order their units differently, and then have nothing to share.
             path, axis = (list(arrays)[-1], 1) if format.lower() == "tt" else ("cores.0", 0)
-            arrays[path] = (
-                np.sign(arrays[path].take([0], axis)) + 0.2 * arrays[path] / arrays[path].std()
-            )
+            factor = arrays[path] / np.sqrt(np.mean(arrays[path] ** 2))
+            arrays[path] = np.sign(factor.take([0], axis)) + 0.2 * factor
             self.tensor.load_state(arrays)
         size = np.linalg.norm(ops.to_numpy(self.tensor.dense())) / self.shape[0] ** 0.5
         self.tensor.load_state({path: x / size ** (1 / len(arrays)) for path, x in arrays.items()})

@@ -50,6 +50,15 @@ def test_faults_are_found_in_cells_nodes_and_times():
     assert len(gt.plot.anomalies(found).axes) == 5
 
 
+@pytest.mark.only("numpy")
+def test_a_peak_that_all_nodes_share_in_their_usual_way_is_no_fault():
+    x = np.outer(normal(300) ** 3, np.arange(1, 9)) + 0.05 * normal(300, 8)
+    x[50, 3] += 2
+    found = analysis.anomalies(x, rank=1)
+    assert found.top(1) == [(50, 3)]
+    assert np.sort(found.cells, None)[-2] < 6
+
+
 @pytest.mark.parametrize("fit", [analysis.poisson_cp, analysis.poisson_tucker])
 def test_poisson_factors_are_a_stationary_point_and_find_the_groups(fit):
     rates = np.einsum("ir,jr,tr->ijt", GROUPS, GROUPS, np.abs(normal(5, 3))) + 0.02

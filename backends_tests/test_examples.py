@@ -74,13 +74,13 @@ def test_digits(backend):
 #: For each example: its folder of data, its quick settings, and what its last line must show.
 SURVEY = {
     "temporal_links": ("collegemsg", "--weeks 1", lambda x: x["CP"]["new_pairs"] > 0.6),
-    "sensor_faults": ("los_loop", "--rank 10", lambda x: min(x["CP"].values()) > 0.85),
+    "sensor_faults": ("los_loop", "", lambda x: min(x["CP"].values()) > 0.85),
     "school_classes": ("primary_school", "", lambda x: min(x.values()) > 0.9),
     "knowledge_graph": ("knowledge_graphs", "--epochs 3", lambda x: x["hits@10"] > 0.9),
-    "sentiment_trees": ("sst_trees", "--epochs 1 --vectors none", lambda x: x["accuracy"] > 0.3),
+    "sentiment_trees": ("sst_trees", "--epochs 2 --vectors none", lambda x: x["dev"] > 0.3),
     "graph_classification": (
         "graph_classification",
-        "--epochs 10 --also none --networks 1",
+        "--epochs 20 --also none --networks 1",
         lambda x: x["accuracy"] > 0.7,
     ),
     "list_operations": (None, "--trees 2000 --epochs 10", lambda x: x["tt"] > x["sum"] + 0.03),

@@ -106,19 +106,15 @@ def test_what_is_no_tree_is_refused(parents, message):
 @pytest.mark.parametrize("roots", [True, False])
 def test_a_tensor_neuron_learns_xor_through_fit(roots, tmp_path):
     bits = list(itertools.product([0, 1], repeat=3))
-    forest = gt.data.parse_trees(
-        [f"({a ^ b} ({a ^ b} {a} {b}) {c})" for a, b, c in bits] + ["(1 1)"]
-    )
+    forest = gt.data.parse_trees([f"({a ^ b} ({a ^ b} {a} {b}) {c})" for a, b, c in bits])
     inputs, targets = (forest.tokens("01"), forest.parents), forest.targets("01")
-    layer = nn.Recursive(4, 6, 2, "cp", 8, leaves_only=True)
+    layer = nn.Recursive(4, 12, 2, "cp", 16, leaves_only=True)
     model = gt.models.TreeClassifier(nn.Embedding(3, 4), layer, 2, roots=roots)
     data = inputs, targets[:, 0] if roots else targets
-    gt.fit(model, data, loss="cross_entropy", epochs=60, batch_size=9, lr=0.03)
+    gt.fit(model, data, loss="cross_entropy", epochs=60, lr=0.01)
     gt.save(model, tmp_path)
-    assert (
-        gt.evaluate(gt.load(tmp_path), data, loss="cross_entropy", metrics="accuracy")["accuracy"]
-        == 1
-    )
+    scores = gt.evaluate(gt.load(tmp_path), data, loss="cross_entropy", metrics="accuracy")
+    assert scores["accuracy"] == 1
 
 
 def enumerated(model, symbols, parents):

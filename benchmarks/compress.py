@@ -107,7 +107,6 @@ def main():
         "--data", type=Path, required=True, help="with wikitext2, sst2, imagenet_sample"
     )
     parser.add_argument("--no-heal", action="store_true")
-    parser.add_argument("--no-baselines", dest="only", action="store_const", const="gtnly")  # TMP
     parser.add_argument("--only", choices=("gtnly", "baselines"))
     parser.add_argument("--format")
     arguments = parser.parse_args()

@@ -20,7 +20,7 @@ DAY = 288
 
 
 def main():
-    args = parsed(__doc__, rank=30, plot="")
+    args = parsed(__doc__, rank=10, plot="")
     file = next(folder_with(args.data, "los_speed.csv*", "los_loop").glob("los_speed.csv*"))
     speeds, rng = pd.read_csv(file).to_numpy(copy=True), np.random.default_rng(args.seed)
     steps, sensors = speeds.shape

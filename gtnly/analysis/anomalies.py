@@ -99,7 +99,9 @@ def anomalies(readings: Any, rank: int, *, period: int | None = None, seed: int 
         errors = standard - fitted
         errors -= (offset := _quantile(errors, 0.5))
         cells = np.abs(errors) / _spread(errors, 1.0)
-        trusted = known & ~(cells > _THRESHOLD)
+        # A time keeps half of its cells, or nothing would hold its factor.
+        usual = _quantile(cells.reshape(len(x), -1).T, 0.5).reshape(-1, *[1] * (x.ndim - 1))
+        trusted = known & ~(cells > np.maximum(_THRESHOLD, usual))
     return Anomalies(x, (fitted + offset) * spread + centre, cells)
 
 

@@ -135,6 +135,31 @@ def image_model(data, name, include):
     return Task(model, include, 0.5, list(map(encode, batched(odd, 8))), accuracy, "accuracy")
 
 
+def dinov2(data):
+    """How often the middle half of every fourth image finds that image among them all."""
+    folder, name = data / "imagenet_sample", "facebook/dinov2-small"
+    with (folder / "labels.csv").open() as file:
+        images = [Image.open(folder / row["file"]).convert("RGB") for row in csv.DictReader(file)]
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+
+    def encode(images):
+        return dict(processor(images, return_tensors="pt"))
+
+    def vectors(model, images):
+        parts = [model(**encode(x)).pooler_output for x in batched(images, 10)]
+        return torch.nn.functional.normalize(torch.cat(parts))
+
+    def recall(model):
+        whole = images[::4]
+        crops = [x.crop(np.outer([1, 3], x.size).ravel() // 4) for x in whole]
+        found = (vectors(model, crops) @ vectors(model, whole).T).argmax(1)
+        return 100 * (found == torch.arange(len(whole))).float().mean().item()
+
+    calibration = list(map(encode, batched(images[1::2], 8)))
+    model = transformers.AutoModel.from_pretrained(name)
+    return Task(model, "encoder.*", 0.5, calibration, recall, "images found, %")
+
+
 TASKS = {
     "distilgpt2": lambda data: language_model(
         data, "distilbert/distilgpt2", "transformer.h.*", 0.5
@@ -143,4 +168,5 @@ TASKS = {
     "resnet": lambda data: image_model(data, "microsoft/resnet-50", "resnet.encoder.*"),
     "t5": t5,
     "minilm": minilm,
+    "dinov2": dinov2,
 }

@@ -4,7 +4,7 @@ python examples/list_operations.py [--backend NAME]
 
 The data is simulated: expressions such as (max 2 (sum 4 3) 0) over the digits 0 to 4, where sums
 are modulo 5. Each aggregation gets the most hidden units that fit the budget of parameters, and
-validation chooses the epoch. The last line of output is JSON.
+validation chooses the learning rate. The last line of output is JSON.
 """
 
 import json
@@ -20,7 +20,7 @@ OPERATIONS = {
     "sum": lambda x: sum(x) % 5,
     "med": lambda x: sorted(x)[len(x) // 2],
 }
-SYMBOLS = [*"01234", *OPERATIONS]
+SYMBOLS, RATES = [*"01234", *OPERATIONS], (0.004, 0.012)
 #: Each format's rank, for a number of hidden units.
 RANKS = {
     "sum": lambda hidden: None,
@@ -62,11 +62,11 @@ def main():
         hidden = 2
         while network(format, hidden + 1).num_parameters() <= args.parameters:
             hidden += 1
-        model = network(format, hidden)
-        settings = {"epochs": args.epochs, "patience": args.epochs, "batch_size": 100, "clip": 1.0}
-        gt.fit(
-            model, train, validation=validation, **scoring, **settings, lr=0.01, schedule="cosine"
-        )
+        models = [network(format, hidden) for _ in RATES]
+        settings = {"epochs": args.epochs, "batch_size": 100, "clip": 1.0, "schedule": "cosine"}
+        for model, lr in zip(models, RATES, strict=True):
+            gt.fit(model, train, **scoring, **settings, lr=lr)
+        model = max(models, key=lambda x: gt.evaluate(x, validation, **scoring)["accuracy"])
         results[format] = gt.evaluate(model, test, **scoring)["accuracy"]
         size = f"{hidden} units, {model.num_parameters():,} parameters"
         print(f"{format:<8}{results[format]:.3f}  {size}", flush=True)

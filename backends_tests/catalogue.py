@@ -92,7 +92,7 @@ LAYERS = {
     "multitask": (
         lambda: gt.nn.Sequential(
             gt.nn.MultitaskConv(2, 3, (2,), 4, "tt", rank=2),
-            gt.nn.Flatten(2),
+            gt.nn.Flatten(-2),
             gt.nn.MultitaskLinear(6, 2, 4, rank=2),
         ),
         (1, 3, 2),

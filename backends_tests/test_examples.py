@@ -83,7 +83,7 @@ SURVEY = {
         "--epochs 20 --also none --networks 1",
         lambda x: x["accuracy"] > 0.7,
     ),
-    "list_operations": (None, "--trees 2000 --epochs 10", lambda x: x["tt"] > x["sum"] + 0.03),
+    "list_operations": (None, "--trees 2000 --epochs 10", lambda x: x["full"] > x["sum"] + 0.03),
     "fusion": (None, "--epochs 10", lambda x: x["events, tensor"] > x["events, sum"] + 0.3),
     "multitask": (None, "", lambda x: max(x["cp"], x["tt"], x["tucker"]) < x["separate"] / 2),
     "tucker_layer": (None, "", lambda x: x["accuracy"] > 0.9),

@@ -95,10 +95,11 @@ class Members:
     def _mean(
         self, readings: Readings, origins: range, level: np.ndarray, plain: bool
     ) -> np.ndarray:
-        """Return the mean at each phase, moved as far as the window is unusually far from it."""
+        """Return the mean at each phase, moved with the window if that is unusually far from it."""
         means, window = self.encoder.usual(readings, origins), self.encoder.window
         excess = level - means[:, :window].mean(1, keepdims=True)
-        return means[:, window:] + (excess - np.clip(excess, -self.slack, self.slack)) * (not plain)
+        share = 1 - self.slack**2 / np.maximum(excess**2, self.slack**2 + 1e-12)
+        return means[:, window:] + excess * share * (not plain)
 
     @cached_property
     def _near(self) -> Operator:

@@ -2,8 +2,10 @@
 
 By default those are the installed ones. `--backends=numpy,pytorch` names them instead, and then
 one that is missing is a failure. Tests marked `cross` compare backends with each other.
+`--device=cuda` makes PyTorch's arrays on a GPU, as CuPy and TensorFlow do unasked.
 """
 
+import contextlib
 import importlib.util
 
 import hypothesis
@@ -27,11 +29,13 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--backends", help="comma-separated backends, each of which must work")
+    parser.addoption("--device", help="a device that each of the backends must have, such as cuda")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(*backends): run on these backends alone")
     config.addinivalue_line("markers", "cross: needs at least two backends at once")
+    config.addinivalue_line("markers", "on_cpu: keep PyTorch on the CPU, whatever --device says")
 
 
 def chosen(config):
@@ -57,10 +61,17 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def backend(request):
-    tl.set_backend(request.param)
-    gt.seed(0)
-    yield request.param
-    tl.set_backend("numpy")
+    with contextlib.ExitStack() as stack:
+        device = request.config.getoption("--device")
+        if device and request.param != "numpy":
+            with gt.backend.using(request.param, device):  # fails if it is not there
+                pass
+        if device and request.param == "pytorch" and "on_cpu" not in request.keywords:
+            stack.enter_context(importlib.import_module("torch").device(device))
+        tl.set_backend(request.param)
+        gt.seed(0)
+        yield request.param
+        tl.set_backend("numpy")
 
 
 @pytest.fixture

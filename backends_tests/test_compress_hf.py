@@ -108,12 +108,49 @@ def test_the_folder_alone_rebuilds_it_and_from_pretrained_fails(name, tmp_path):
             type(model).from_pretrained(folder)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_by_blocks(name, tmp_path):
+    model, data = build(name), [batch(name) for _ in range(4)]
+    small = gt.compress(model, rank=10**6, calibration=data, heal=2, by_blocks=True)[0]
+    same(small, model, name, 2e-3)
+    small, report = gt.compress(model, 0.5, calibration=iter(data), heal=2, by_blocks=True)
+    assert count(small) == report.parameters[1] < count(model)
+    assert 0.45 < report.keep <= 0.5
+    assert "outside the blocks" in report.skipped.values()
+    assert all(x.requires_grad for x in small.parameters())
+    with torch.no_grad():
+        p, q = (m(**data[-1]).logits.log_softmax(-1) for m in (model, small))
+    kl = (p.exp() * (p - q)).sum(-1)
+    kl = kl[data[-1]["attention_mask"].bool()] if name in ("gpt2", "llama") else kl
+    assert report.drift == pytest.approx(kl.mean().item(), 1e-3)
+    small.save_pretrained(tmp_path)
+    same(gt.load(tmp_path), small, name, 0)
+    for options in ({"dry_run": True}, {"weights_only": True}):
+        assert 0.4 < gt.compress(model, 0.5, by_blocks=True, **options)[1].keep <= 0.5
+
+
+def test_by_blocks_refuses_blocks_that_it_cannot_take_apart():
+    class Twice(torch.nn.Sequential):
+        def forward(self, x):
+            return super().forward(super().forward(x))
+
+    layers, x = [torch.nn.Linear(32, 32) for _ in range(2)], torch.randn(64, 32)
+    for model, message in [
+        (Twice(*layers), "runs again"),
+        (torch.nn.Sequential(*layers, layers[0]), "shares a weight"),
+        (layers[0], "found no selected layer"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            gt.compress(model, 0.5, calibration=x, heal=False, by_blocks=True)
+
+
+@pytest.mark.parametrize("by_blocks", [False, True])
 @pytest.mark.parametrize("name", ["gpt2", "bert", "t5"])
-def test_padded_positions_are_left_out(name):
+def test_padded_positions_are_left_out(name, by_blocks):
     model, data = build(name), [batch(name) for _ in range(4)]
     other = [{**x, "input_ids": x["input_ids"].where(x["attention_mask"].bool(), 5)} for x in data]
     first, second = (
-        gt.compress(model, 0.5, calibration=x, format="lowrank", heal=False)[0]
+        gt.compress(model, 0.5, calibration=x, format="lowrank", heal=False, by_blocks=by_blocks)[0]
         for x in (data, other)
     )
     same(first, second, name, 1e-3)

@@ -65,8 +65,10 @@ def test_a_container_keeps_its_weights_dtype_and_oversized_rank(tmp_path):
 
 def test_a_linear_without_bias_at_full_rank_gives_the_same_outputs():
     weight, x = normal(6, 20), normal(5, 20)
-    tensor = double(weight.reshape(2, 3, 4, 5))
-    cores = tl.decomposition.tensor_train_matrix(tensor, rank=[1, 8, 1])
+    tensor = weight.reshape(2, 3, 4, 5)
+    with tl.backend_context("numpy"):
+        cores = tl.decomposition.tensor_train_matrix(tensor, rank=[1, 8, 1])
+    cores = list(map(double, cores))
     assert_close(
         gt.predict(gt.nn.Linear(gt.TT.from_tensorly(cores), bias=False), x), x @ weight.T, 1e-10
     )

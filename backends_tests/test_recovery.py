@@ -46,6 +46,8 @@ def test_a_nan_gradient_in_the_last_step():
     assert_close(model.weight, [[0]])
 
 
+@pytest.mark.on_cpu  # a GPU is checked only after each run of steps
+@pytest.mark.only("numpy", "pytorch", "tensorflow")
 def test_ctrl_c_in_the_middle_of_a_step_keeps_the_steps_before():
     model, (x, y), calls = line_model(), line_data(10), []
     expected = gt.convert(model)

@@ -151,7 +151,7 @@ def dinov2(data):
 
     def recall(model):
         whole = images[::4]
-        crops = [x.crop(np.outer([1, 3], x.size).ravel() // 4) for x in whole]
+        crops = [x.crop(tuple(k * side // 4 for k in (1, 3) for side in x.size)) for x in whole]
         found = (vectors(model, crops) @ vectors(model, whole).T).argmax(1)
         return 100 * (found == torch.arange(len(whole))).float().mean().item()
 

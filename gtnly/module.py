@@ -54,6 +54,8 @@ class Module:
     frozen = False
     #: Attributes that the constructor computes from `config`, and that are therefore not saved.
     derived: ClassVar[tuple[str, ...]] = ()
+    #: The arguments of `forward` that it reads as NumPy arrays, so that they stay off a GPU.
+    structure: ClassVar[tuple[str, ...]] = ()
     _parameter_names: tuple[str, ...] = ()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -172,6 +174,14 @@ class Module:
         new = {
             id(state[p]): ops.tensor(x, ops.dtype(state[p]), state[p]) for p, x in arrays.items()
         }
+        return self._holding(new)
+
+    def to(self, device: Any) -> Self:
+        """Move the arrays to a device of their backend, such as ``"cuda"``."""
+        moved = convert(self, device=device).state()
+        return self._holding({id(x): moved[path] for path, x in self.state().items()})
+
+    def _holding(self, new: Mapping[int, Array]) -> Self:
         for _, module, attribute, _ in list(self.slots()):
             value = vars(module)[attribute]
             vars(module)[attribute] = tree.map_leaves(lambda x: new.get(id(x), x), value)
@@ -247,8 +257,10 @@ def require_module(model: Any, caller: str) -> None:
         raise TypeError(f"{caller} takes a gt.Module; got {type(model).__name__}.")
 
 
-def convert(model: Module, to: str | None = None, *, dtype: str | None = None) -> Any:
-    """Return a copy of a model on another backend, or in another floating-point dtype.
+def convert(
+    model: Module, to: str | None = None, *, dtype: str | None = None, device: Any = None
+) -> Any:
+    """Return a copy of a model on another backend or device, or in another floating-point dtype.
 
     Parameters
     ----------
@@ -258,6 +270,9 @@ def convert(model: Module, to: str | None = None, *, dtype: str | None = None) -
         By default, the model's own backend. TensorLy's setting does not change.
     dtype : str, optional
         By default each array keeps its own; bfloat16 becomes float32 on NumPy and CuPy.
+    device : str, optional
+        Such as ``"cpu"``, ``"cuda"`` or ``"cuda:1"``. By default the model's own, or on another
+        backend that backend's default.
 
     Examples
     --------
@@ -271,8 +286,8 @@ def convert(model: Module, to: str | None = None, *, dtype: str | None = None) -
 
     def move(x: Array) -> Array:
         own = ops.dtype(x) if ops.dtype(x) in target.dtypes else None
-        like = x if backend.of(x) is target else None  # stay on the device
+        like = x if backend.of(x) is target and device is None else None
         return ops.tensor(x, dtype if dtype and ops.is_floating(x) else own, like)
 
-    with backend.using(target.name):
+    with backend.using(target.name, device):
         return model.map_arrays(move)

@@ -56,6 +56,16 @@ def zeros(shape: Sequence[int], like: Array) -> Array:
     return of(like).zeros(tuple(shape), like)
 
 
+def arange(count: int, like: Array) -> Array:
+    """Return the whole numbers below `count`, made on the device of `like`."""
+    return of(like).indices(zeros((count,), like))
+
+
+def device(x: Array) -> str:
+    """Return the name of an array's device, such as ``"cpu"`` or ``"cuda:0"``."""
+    return str(of(x).device_of(x))
+
+
 def shape(x: Array) -> tuple[Any, ...]:
     """Return the shape. A size that a compiler holds open is a symbol that `reshape` accepts."""
     return of(x).shape(x)
@@ -150,7 +160,7 @@ def greater(a: Array, b: Array) -> Array:
 def where(condition: Array, a: Array, b: Array) -> Array:
     """Return `a` where the condition holds and `b` elsewhere. Two numbers give float32."""
     if find(a) is None and find(b) is None:
-        a = tensor(a, "float32", like=condition)
+        a = add(zeros((), cast(condition, "float32")), a)
     return of(condition, a, b).where(condition, _plain(a, b), _plain(b, a))
 
 

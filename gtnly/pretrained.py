@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
-from gtnly import compression, storage
+from gtnly import backend, compression, storage
 from gtnly.compression.native import NativeHost
 from gtnly.forecast import Forecaster
 from gtnly.module import Module
@@ -53,6 +53,9 @@ def compress(
     heal: bool | int = True,
     weights_only: bool = False,
     dry_run: bool = False,
+    device: Any = None,
+    by_blocks: bool = False,
+    distributed: bool = True,
     seed: int = 0,
     progress: bool | None = None,
 ) -> tuple[Any, compression.Report]:
@@ -83,6 +86,14 @@ def compress(
         Use no data. This ruins most models, unless they are then fine-tuned.
     dry_run : bool
         Only check the arguments and report what would be selected. The model returned is None.
+    device : str, optional
+        Where to compute, such as ``"cuda"``. The result is on the original's device.
+    by_blocks : bool
+        For a PyTorch model that is larger than memory: compress each of its repeated blocks on its
+        own, to the same share, and leave the layers outside them as they are.
+    distributed : bool
+        Whether, under torchrun, the workers share the data and the layers. All must then make the
+        same call, and all get the result.
     seed : int
     progress : bool, optional
         Whether to show progress. By default it is shown on a terminal.
@@ -96,12 +107,19 @@ def compress(
     """
     sizes = keep, max_drift, rank, format
     settings = compression.Settings(
-        *sizes, include, exclude, heal, weights_only, dry_run, seed, progress
+        *sizes, include, exclude, heal, weights_only, dry_run, seed, progress, distributed
     )
     host = _host_of(model, "gt.compress")
     kind = NativeHost if host is None else _part(host, "host").HOST
+    if by_blocks and host not in ("torch", "hf"):
+        raise TypeError("by_blocks takes a PyTorch or Hugging Face model.")
     with kind.scope():
-        return compression.compress(kind(model), calibration, settings)
+        if by_blocks:
+            return _part("torch", "blocks").compress(kind(model), calibration, settings, device)
+        if device is None:
+            return compression.compress(kind(model), calibration, settings)
+        small, report = compression.compress(kind(kind.moved(model, device)), calibration, settings)
+        return None if small is None else kind.moved(small, None, like=model), report
 
 
 def save(model: Any, path: str | PathLike[str]) -> None:
@@ -120,10 +138,10 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     (storage if host is None else _part(host, "saving")).save(model, path)
 
 
-def load(path: str | PathLike[str], like: Any = None) -> Any:
+def load(path: str | PathLike[str], like: Any = None, *, device: Any = None) -> Any:
     """Read a saved model, ready for inference. No code is run or imported from the files.
 
-    gtnly's own models come onto the current backend, and PyTorch's onto the CPU.
+    gtnly's own models come onto the current backend, and PyTorch's onto torch's default device.
 
     Parameters
     ----------
@@ -131,6 +149,8 @@ def load(path: str | PathLike[str], like: Any = None) -> Any:
     like : optional
         A model built in the same way, compressed or not, which supplies your own classes and
         functions. Weights and settings come from the folder, and `like` is left as it is.
+    device : str, optional
+        Such as ``"cuda"``.
 
     Raises
     ------
@@ -138,8 +158,8 @@ def load(path: str | PathLike[str], like: Any = None) -> Any:
         If the folder is not a gtnly model, is damaged, or comes from a newer release.
     """
     host = folder.description(path).get("host")
-    if host is None:
-        return storage.load(path, like)
-    if not isinstance(host, str) or host not in (*_HOSTS, "forecast"):
+    if host is not None and (not isinstance(host, str) or host not in (*_HOSTS, "forecast")):
         raise FormatError(f"This release cannot read models from {host!r}. Upgrade gtnly.")
-    return _part(host, "saving").load(path, like)
+    name = "pytorch" if host in ("torch", "hf") else backend.current().name
+    with backend.using(backend.serving(device) if host == "forecast" else name, device):
+        return (storage if host is None else _part(host, "saving")).load(path, like)

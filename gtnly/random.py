@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,16 +56,24 @@ def undisturbed() -> Iterator[None]:
         _generator.bit_generator.state = state
 
 
+class Span(NamedTuple):
+    """The samples of a batch that one worker takes."""
+
+    start: int
+    length: int
+    total: int
+
+
 class Noise:
     """A stream of random masks, computed on the arrays' device from one int32 key.
 
     A mask is a hash of the key, the draw's number and each element's position. So it is the same
     on every backend, a compiled step needs only a new key, and there is no state to checkpoint.
-    Without a key, each draw takes a fresh one.
+    Without a key, each draw takes a fresh one. With a `span`, it is that part of the whole batch's.
     """
 
-    def __init__(self, key: Array = None) -> None:
-        self.key = key
+    def __init__(self, key: Array = None, span: Span | None = None) -> None:
+        self.key, self.span = key, span
         self.draws = 0
 
     def mask(self, like: Array, probability: float) -> Array:
@@ -74,7 +84,7 @@ class Noise:
         b = of(like, key)
         self.draws += 1
         salt = self.draws * 0x9E3779B1 % 2**31
-        bits = b.multiply(b.bitwise_xor(b.indices(like), salt), -0x61C88647)
+        bits = b.multiply(b.bitwise_xor(self._positions(like), salt), -0x61C88647)
         # Two rounds of xor-shift and multiply, with the constants of MurmurHash3's finaliser.
         for factor in (-0x7A143595, -0x3D4D51CB):
             bits = b.add(bits, key)
@@ -82,3 +92,15 @@ class Noise:
             bits = b.multiply(bits, factor)
         threshold = round((1 - probability) * 2**32) - 2**31
         return b.greater_equal(bits, min(threshold, 2**31 - 1))
+
+    def _positions(self, like: Array) -> Array:
+        """Number the elements as they lie in the whole batch, whose axis is known by its size."""
+        b, shape = of(like), tuple(like.shape)
+        if self.span is None:
+            return b.indices(like)
+        (start, length, total), own = self.span, b.indices(like)
+        if length not in shape:  # as for the packed nodes of trees, where any others will do
+            return b.bitwise_xor(own, start * 0x85EBCA6B % 2**31)
+        inner = math.prod(shape[shape.index(length) + 1 :])
+        skipped = b.multiply(b.floor_divide(own, max(length * inner, 1)), total - length)
+        return b.add(own, b.multiply(b.add(skipped, start), inner))

@@ -53,6 +53,9 @@ class Tape(Backend):
     def from_numpy(self, array: Array, like: Array = None) -> Array:
         return self.inner.from_numpy(array, value_of(like))
 
+    def accelerated(self, x: Array) -> bool:
+        return self.inner.accelerated(value_of(x))
+
     def to_numpy(self, x: Array) -> Array:
         return self.inner.to_numpy(x.concrete())
 

@@ -7,19 +7,21 @@ on its own backend whatever `tl.set_backend` is later told. A framework is impor
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import tensorly as tl
 
+from gtnly.backend import devices
 from gtnly.backend.base import DTYPES, FLOATS, Array, Backend, Pattern
 
 __all__ = ["DTYPES", "FLOATS", "NAMES", "Array", "Backend", "Pattern", "Traced"]
-__all__ += ["current", "find", "get", "of", "using"]
+__all__ += ["beside", "current", "find", "get", "of", "serving", "using"]
 
 #: For each backend, the module that defines its array types and their names.
 _ARRAY_TYPES = {
@@ -60,13 +62,45 @@ def current() -> Backend:
 
 
 @contextmanager
-def using(name: str) -> Iterator[None]:
-    """Make new arrays on another backend, in this thread only and without telling TensorLy."""
-    token = _override.set(get(name).name)
+def using(name: str, device: Any = None) -> Iterator[None]:
+    """Make new arrays on a backend and device, in this thread only and without telling TensorLy."""
+    backend, place = get(name), None if device is None else devices.named(device)
+    if place is not None and not backend.has(place):
+        raise ValueError(
+            f"The {name} backend finds no device {str(place)!r}. "
+            + (
+                "NumPy runs on the CPU alone: use the pytorch, cupy or tensorflow backend."
+                if name == "numpy"
+                else "Is there one, and is the framework's build one that supports it?"
+            )
+        )
+    token = _override.set(name)
     try:
-        yield
+        with nullcontext() if place is None else backend.on(place):
+            yield
     finally:
         _override.reset(token)
+
+
+def serving(device: Any, preferred: str | None = None) -> str:
+    """Return the name of a backend that has a device: the preferred or current one, if it does."""
+    first = preferred or current().name
+    if device is None:
+        return first
+    place = devices.named(device)
+    for name in (first, "numpy", "pytorch", "cupy", "tensorflow"):
+        if importlib.util.find_spec(_ARRAY_TYPES[name][0]) and get(name).has(place):
+            return name
+    raise ValueError(
+        f"No installed backend finds the device {str(place)!r}. A GPU needs a CUDA build of "
+        "PyTorch or TensorFlow, or CuPy."
+    )
+
+
+def beside(x: Array) -> AbstractContextManager[Any]:
+    """Return a scope that computes on an array's device. CuPy and TensorFlow need to be told."""
+    backend = find(x)
+    return nullcontext() if backend is None else backend.on(backend.device_of(x))
 
 
 def find(value: Any) -> Backend | None:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorly as tl
 
 from gtnly.backend import layers
+from gtnly.backend.devices import CPU, Device
 from gtnly.backend.layers import Window
 
 #: A NumPy or CuPy array, or a PyTorch or TensorFlow tensor.
@@ -49,6 +50,13 @@ class Pattern(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return self.row_starts.shape[0] - 1, self.column_starts.shape[0] - 1
+
+    def by_rows(self, b: Backend, values: Array, transposed: bool) -> tuple[Array, Array, Array]:
+        """Return the CSR values, columns and row starts of the matrix or of its transpose."""
+        if not transposed:
+            return values, self.columns, self.row_starts
+        order = self.column_order
+        return b.take(values, order, 0), b.take(self.rows, order, 0), self.column_starts
 
 
 class Backend:
@@ -137,6 +145,31 @@ class Backend:
         """Return the objective's value, its further arrays, and a gradient for each parameter."""
         raise NotImplementedError
 
+    # Devices
+
+    def has(self, device: Device) -> bool:
+        """Return whether this backend can compute on a device of this machine."""
+        return device == CPU
+
+    def device_of(self, x: Array) -> Device:
+        return CPU
+
+    def accelerated(self, x: Array) -> bool:
+        """Return whether an array is on a device where calls are dear and arithmetic is cheap."""
+        return False
+
+    def on(self, device: Device) -> AbstractContextManager[Any]:
+        """Return a scope in which new arrays go to a device, and the framework computes there."""
+        return nullcontext()
+
+    def deferred_checks(self) -> AbstractContextManager[Any]:
+        """Return a scope whose checks of indices wait for the device only once, at its end."""
+        return nullcontext()
+
+    def mixed_precision(self, like: Array) -> AbstractContextManager[Any]:
+        """Return a scope in which products are computed in bfloat16."""
+        raise ValueError(f"Mixed precision needs the pytorch backend; the model is on {self.name}.")
+
     def host_buffer(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
         """Return an empty NumPy array that `from_numpy` can take over without a copy."""
         return np.empty(shape, dtype)
@@ -148,6 +181,8 @@ class Backend:
     def sparse_entries(self, x: Any) -> tuple[Array, Array] | None:
         """Return a sparse tensor's coordinates (modes, entries) and values; None if it is dense."""
         return None
+
+    # Compilers
 
     def as_written(self, function: Function) -> Function:
         """Keep the framework from rewriting a function's source when it traces it."""

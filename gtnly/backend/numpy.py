@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-import scipy.special
+import scipy
 
 from gtnly.backend.base import DTYPES, Array, Backend, Pattern
 
@@ -21,14 +22,17 @@ _SAME_NAME = (
 class NumpyBackend(Backend):
     name = "numpy"
     xp: Any = np
-    sparse: Any = scipy.sparse
-    special: Any = scipy.special
+    special_module = "scipy.special"
 
     def __init__(self) -> None:
         super().__init__({name: np.dtype(name) for name in DTYPES if name != "bfloat16"})
         self.tensorly = self.forward_to_tensorly()
         for name in _SAME_NAME:
             setattr(self, name, getattr(self.xp, name))
+
+    @cached_property
+    def special(self) -> Any:
+        return importlib.import_module(self.special_module)
 
     def from_numpy(self, array: np.ndarray, like: Array = None) -> Array:
         return self.xp.asarray(array)
@@ -37,7 +41,7 @@ class NumpyBackend(Backend):
         return np.array(x)
 
     def host_view(self, x: Array) -> np.ndarray | None:
-        return x if self.xp is np else None
+        return x
 
     def indices(self, like: Array) -> Array:
         return self.xp.arange(like.size, dtype="int32").reshape(like.shape)
@@ -89,24 +93,32 @@ class NumpyBackend(Backend):
         )
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
-        _check_indices(indices, x.shape[axis])
+        self.check_indices(indices, x.shape[axis])
         return x.take(indices, axis)
 
     def scatter_add(self, x: Array, indices: Array, size: int) -> Array:
-        _check_indices(indices, size)
+        self.check_indices(indices, size)
         # A sparse product, because `add.at` takes an element at a time.
         count = len(indices)
         ones, starts = self.xp.ones(count, "float32"), self.xp.arange(count + 1)
-        matrix = self.sparse.csc_matrix((ones, indices, starts), shape=(size, count))
+        matrix = scipy.sparse.csc_matrix((ones, indices, starts), shape=(size, count))
         total = matrix @ x.reshape(count, math.prod(x.shape[1:]))
         return total.astype(x.dtype, copy=False).reshape(size, *x.shape[1:])
 
     def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
         wide = np.promote_types(x.dtype, "float32")  # there is no half-precision kernel
-        arrays = values.astype(wide, copy=False), pattern.columns, pattern.row_starts
-        matrix = self.sparse.csr_matrix(arrays, shape=pattern.shape)
-        product = (matrix.T if transposed else matrix) @ x.astype(wide, copy=False)
-        return product.astype(x.dtype, copy=False)
+        matrix = self.sparse_matrix(values.astype(wide, copy=False), pattern, transposed)
+        return (matrix @ x.astype(wide, copy=False)).astype(x.dtype, copy=False)
+
+    def sparse_matrix(self, values: Array, pattern: Pattern, transposed: bool) -> Any:
+        matrix = scipy.sparse.csr_matrix(pattern.by_rows(self, values, False), pattern.shape)
+        return matrix.T if transposed else matrix
+
+    def check_indices(self, indices: Array, size: int) -> None:
+        """Refuse what NumPy and CuPy would wrap around, and a sparse kernel would not notice."""
+        if indices.size and indices.astype("uint64").max() >= size:
+            low, high = indices.min(), indices.max()
+            raise IndexError(f"Indices must lie in [0, {size}); they run from {low} to {high}.")
 
     def squared_norm(self, x: Array) -> float:
         return float(self.xp.vdot(x, x).real)
@@ -116,14 +128,6 @@ class NumpyBackend(Backend):
 
     def triangle(self, matrix: Array) -> Array:
         return self.xp.linalg.qr(matrix, mode="r")
-
-
-def _check_indices(indices: Array, size: int) -> None:
-    """Refuse what NumPy and CuPy would wrap around, and a sparse kernel would not notice."""
-    if indices.size and indices.astype("uint64").max() >= size:
-        raise IndexError(
-            f"Indices must lie in [0, {size}); they run from {indices.min()} to {indices.max()}."
-        )
 
 
 BACKEND = NumpyBackend()

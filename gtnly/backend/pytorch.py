@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import ml_dtypes
@@ -22,6 +23,7 @@ from gtnly.backend.base import (
     Objective,
     Pattern,
 )
+from gtnly.backend.devices import CPU, Device
 from gtnly.backend.layers import Window
 
 #: With this few channels on one side, a 1 × 1 convolution spends its time reordering memory.
@@ -57,8 +59,14 @@ _NATIVE = {
 }
 
 
+#: Where new tensors go, in the place of torch's default device.
+_device: ContextVar[str | None] = ContextVar("device", default=None)
+#: Whether `gt.fit` is tracing a step for the compiler.
+tracing: ContextVar[bool] = ContextVar("tracing", default=False)
+
+
 def _exporting() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or tracing.get()
 
 
 class PyTorchBackend(Backend):
@@ -69,16 +77,41 @@ class PyTorchBackend(Backend):
         self.tensorly = self.forward_to_tensorly()
         vars(self).update(_NATIVE)
 
+    def has(self, device: Device) -> bool:
+        if device.kind == "cpu":
+            return not device.number
+        count = getattr(getattr(torch, device.kind, None), "device_count", int)
+        return (device.number or 0) < count()
+
+    def device_of(self, x: Array) -> Device:
+        return CPU if x.is_cpu else Device(x.device.type, x.device.index)
+
+    def accelerated(self, x: Array) -> bool:
+        return not x.is_cpu
+
+    @contextmanager
+    def on(self, device: Device) -> Iterator[None]:
+        token = _device.set(str(device))
+        try:
+            yield
+        finally:
+            _device.reset(token)
+
+    def mixed_precision(self, like: Array) -> AbstractContextManager[Any]:
+        return torch.autocast(like.device.type, torch.bfloat16, cache_enabled=False)
+
     def from_numpy(self, array: np.ndarray, like: Array = None) -> Array:
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-        return tensor.to(torch.get_default_device() if like is None else like.device)
+        device = _device.get() or torch.get_default_device() if like is None else like.device
+        # CUDA copies pageable memory aside before it returns, so there is no need to wait.
+        return tensor.to(device, non_blocking=str(device).startswith("cuda"))
 
     def to_numpy(self, x: Array) -> np.ndarray:
         dtype = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
         return np.asarray(x.detach().to("cpu", dtype, copy=True).numpy())
 
     def host_view(self, x: Array) -> np.ndarray | None:
-        if x.device.type != "cpu":
+        if not x.is_cpu:
             return None
         if x.dtype == torch.bfloat16:
             return x.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
@@ -239,11 +272,8 @@ class _SparseProduct(torch.autograd.Function):
     def forward(ctx: Any, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
         ctx.save_for_backward(values, x if ctx.needs_input_grad[0] else None)
         ctx.pattern, ctx.transposed = pattern, transposed
-        starts, columns, shape = pattern.row_starts, pattern.columns, pattern.shape
-        if transposed:
-            order = pattern.column_order
-            values, columns = values.index_select(0, order), pattern.rows.index_select(0, order)
-            starts, shape = pattern.column_starts, shape[::-1]
+        values, columns, starts = pattern.by_rows(BACKEND, values, transposed)
+        shape = pattern.shape[:: -1 if transposed else 1]
         wide = torch.promote_types(x.dtype, torch.float32)  # no half-precision kernel on the CPU
         with warnings.catch_warnings(), torch.autocast(x.device.type, enabled=False):
             warnings.filterwarnings("ignore", "Sparse ")  # "... support is in beta state"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from gtnly.backend.base import (
     Objective,
     Pattern,
 )
+from gtnly.backend.devices import Device
 from gtnly.backend.layers import Window
 
 _MAX_BROADCAST_RANK = 5
@@ -51,6 +53,14 @@ def _broadcasting(function: Function, first: int = 0) -> Function:
         return tf.reshape(function(*flat), shape)
 
     return call
+
+
+def _kind(device: Device) -> str:
+    return "GPU" if device.kind == "cuda" else device.kind.upper()
+
+
+def _under_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _is_one(size: Any) -> bool:
@@ -130,6 +140,21 @@ class TensorFlowBackend(Backend):
         super().__init__({name: tf.as_dtype(name) for name in DTYPES})
         vars(self).update(_NATIVE)
 
+    def has(self, device: Device) -> bool:
+        return (device.number or 0) < len(tf.config.list_logical_devices(_kind(device)))
+
+    def device_of(self, x: Array) -> Device:
+        spec = tf.DeviceSpec.from_string(x.device)
+        if spec.device_type is None:  # in a graph, which is placed later, on a GPU if there is one
+            return Device("cuda" if self.has(Device("cuda")) else "cpu")
+        return Device(spec.device_type.lower().replace("gpu", "cuda"), spec.device_index)
+
+    def accelerated(self, x: Array) -> bool:
+        return "CPU" not in x.device and self.device_of(x).kind != "cpu"
+
+    def on(self, device: Device) -> AbstractContextManager[Any]:
+        return tf.device(f"{_kind(device)}:{device.number or 0}")
+
     def from_numpy(self, array: np.ndarray, like: Array = None) -> Array:
         if array.nbytes < _LARGE_BYTES or not tf.executing_eagerly():
             return tf.constant(array)
@@ -149,8 +174,7 @@ class TensorFlowBackend(Backend):
         return np.asarray(tf.cast(x, tf.float32 if x.dtype == tf.bfloat16 else x.dtype)).copy()
 
     def host_view(self, x: Array) -> np.ndarray | None:
-        on_host = tf.DeviceSpec.from_string(x.device).device_type in ("CPU", None)
-        return np.asarray(tf.convert_to_tensor(x)) if on_host else None
+        return None if self.accelerated(x) else np.asarray(tf.convert_to_tensor(x))
 
     def sparse_entries(self, x: Any) -> tuple[Array, Array] | None:
         return (tf.transpose(x.indices), x.values) if isinstance(x, tf.SparseTensor) else None
@@ -176,13 +200,24 @@ class TensorFlowBackend(Backend):
         return _around(x, axis, lambda y: tf.pad(y, [[0, 0], [before, after], [0, 0]]))
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
-        return tf.gather(x, indices, axis=axis)
+        return self._checked(tf.gather(x, indices, axis=axis), indices, _shape(x)[axis])
 
     def scatter_add(self, x: Array, indices: Array, size: int) -> Array:
-        return tf.math.unsorted_segment_sum(x, indices, size)
+        return self._checked(tf.math.unsorted_segment_sum(x, indices, size), indices, size)
+
+    def _checked(self, result: Array, indices: Array, size: Any) -> Array:
+        """On a GPU and under XLA no kernel checks indices. Where nothing can raise, give NaN."""
+        if not (self.accelerated(result) or _under_xla()):
+            return result
+        inside = tf.reduce_all((indices >= 0) & (indices < tf.cast(size, indices.dtype)))
+        if tf.executing_eagerly() and not inside:
+            raise IndexError(f"Indices must lie in [0, {size}); one lies outside.")
+        if tf.executing_eagerly() or not result.dtype.is_floating:
+            return result
+        return result + tf.where(inside, *(tf.constant(x, result.dtype) for x in (0, math.nan)))
 
     def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
-        if tf.__internal__.get_enclosing_xla_context() is not None:
+        if _under_xla():
             return self.sparse_matmul_by_edges(values, x, pattern, transposed)
         entries = tf.cast(tf.stack([pattern.rows, pattern.columns], axis=1), tf.int64)
         wide = tf.float64 if x.dtype == tf.float64 else tf.float32

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import gtnly as gt
+from gtnly import teams
 from gtnly.cli import decompose, page
-from gtnly.cli.terminal import path, require_free_folder
+from gtnly.cli.terminal import add_device, path, require_free_folder
 from gtnly.compression import Report
 from gtnly.compression.formats import FORMATS
-from gtnly.storage.folder import replace_file
+from gtnly.storage.atomic import replace_file
 
 
 def add_commands(commands: Any) -> None:
@@ -41,6 +42,10 @@ def add_commands(commands: Any) -> None:
         "--weights-only", action="store_true", help="use no data; ruins most models"
     )
     parser.add_argument("--dry-run", action="store_true", help="list the layers, and write nothing")
+    add_device(parser)
+    parser.add_argument(
+        "--by-blocks", action="store_true", help="for a model that is larger than memory"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--overwrite", action="store_true", help="write into a folder that is in use"
@@ -50,7 +55,8 @@ def add_commands(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     name = os.path.expanduser(options.model)  # noqa: PTH111 (a hub name is no path)
     if name.lower().endswith(".safetensors") or Path(name).is_file():
-        _run_on_file(options)
+        if teams.leads():
+            _run_on_file(options)
         return
     if options.tol is not None:
         raise ValueError("--tol is for a bare safetensors file. Give --keep or --max-drift.")
@@ -69,19 +75,11 @@ def run(options: argparse.Namespace) -> None:
             "Compressing needs examples of the model's inputs: pass --calibration with a text file "
             "or a folder of images. --weights-only does without, but ruins most models."
         )
-    names = (
-        "keep",
-        "max_drift",
-        "format",
-        "include",
-        "exclude",
-        "heal",
-        "weights_only",
-        "dry_run",
-        "seed",
-    )
-    settings = {name: getattr(options, name) for name in names}
+    names = "keep max_drift format include exclude heal weights_only dry_run device by_blocks seed"
+    settings = {name: getattr(options, name) for name in names.split()}
     small, report = gt.compress(model, calibration=data, progress=True, **settings)
+    if not teams.leads():
+        return
     if small is not None:
         gt.save(small, options.out)
         files.save_processors(processors, options.out)
@@ -103,7 +101,7 @@ def _require_free(out: Path | None, source: Path, overwrite: bool) -> None:
 def _page(report: Report, name: str) -> bytes:
     parts = [
         page.facts(report.totals()),
-        *map(page.paragraph, report.notes),
+        *map(page.paragraph, report.remarks),
         page.picture(gt.plot.compression(report), "Size and error by layer"),
         page.heading("Layers"),
         page.table(report.rows(), range(3, 7)),

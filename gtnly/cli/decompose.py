@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gtnly import decompose, plot
-from gtnly.cli.terminal import path, printable, require_free
+from gtnly.cli.terminal import add_device, path, printable, require_free
 from gtnly.compression.selection import matching
 from gtnly.decompose import curves, files, layouts
 from gtnly.decompose.goal import Goal
@@ -42,6 +42,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--plot", type=path, help="with no size: draw the list as .svg, .png or .pdf"
     )
+    add_device(parser)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
 
@@ -123,7 +124,7 @@ def _selected(arrays: dict[str, np.ndarray], options: argparse.Namespace) -> lis
 
 
 def _settings(array: np.ndarray, options: argparse.Namespace) -> dict[str, Any]:
-    settings: dict[str, Any] = {"seed": options.seed}
+    settings: dict[str, Any] = {"seed": options.seed, "device": options.device}
     for name, formats in {"modes": ["tucker"], "nonnegative": ["cp", "tucker"]}.items():
         if value := getattr(options, name):
             if options.format not in formats:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import argparse
 import glob
 import sys
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gtnly as gt
-from gtnly import backend
+from gtnly import backend, teams
 from gtnly.cli import forecast_report as report
-from gtnly.cli.terminal import path, printable, require_free, require_free_folder
+from gtnly.cli.terminal import add_device, path, printable, require_free, require_free_folder
 from gtnly.forecast.options import DUPLICATES
 from gtnly.storage import folder
+from gtnly.storage.atomic import replacing
 
 _OUTPUTS = ("forecast.csv", "backtest.csv", "metrics.json", "report.html")
 _FILES = "CSV, compressed CSV or Parquet"
@@ -49,7 +50,7 @@ def add_commands(commands: Any) -> None:
     )
     add("--level", type=float, default=0.9, help="the interval's coverage; default: 0.9")
     add("--seed", type=int, default=0)
-    add("--backend", type=str.lower, choices=backend.NAMES, default="numpy")
+    _add_placement(parser)
 
     add = parser.add_argument_group("what a table may leave open").add_argument
     add("--step", help="round times down to this, such as 15min, 1D or 1month")
@@ -69,7 +70,18 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--date-format", metavar="FORMAT", help="default: as before")
     parser.add_argument("--decimal", metavar="MARK", help="default: as before")
     parser.add_argument("--encoding", help="default: as before")
-    parser.add_argument("--backend", type=str.lower, choices=backend.NAMES, default="numpy")
+    _add_placement(parser)
+
+
+def _add_placement(parser: argparse.ArgumentParser) -> None:
+    about = "default: numpy; or the first that has the device; or under torchrun, pytorch"
+    parser.add_argument("--backend", type=str.lower, choices=backend.NAMES, help=about)
+    add_device(parser)
+
+
+def _placed(options: argparse.Namespace) -> AbstractContextManager[None]:
+    usual = "pytorch" if teams.launched() else "numpy"
+    return backend.using(options.backend or backend.serving(options.device, usual), options.device)
 
 
 def _names(text: str) -> list[str]:
@@ -93,19 +105,22 @@ def run_forecast(options: argparse.Namespace) -> None:
     if options.demo:
         data, places = gt.forecast.simulate(seed=options.seed)
         options.graph = options.graph or places
-        print(report.SIMULATED)
+        if teams.leads():
+            print(report.SIMULATED)
     if options.horizon is None:
         options.horizon = 6 if options.demo else 1
     others = ("run", "files", "demo", "out", "overwrite", "backend")
     forecaster = gt.Forecaster(**{k: x for k, x in vars(options).items() if k not in others})
 
-    with backend.using(options.backend):
+    with _placed(options):
         readings = forecaster.read(data)
         result = gt.forecast.backtest(forecaster, readings)
         future = forecaster.fit(readings).table(readings)
+    if not teams.leads():
+        return
     with ExitStack() as stack:  # no file is replaced until all of them have been written
         out.mkdir(parents=True, exist_ok=True)
-        files = [stack.enter_context(folder.replacing(out / name)) for name in _OUTPUTS]
+        files = [stack.enter_context(replacing(out / name)) for name in _OUTPUTS]
         report.csv(future, files[0])
         report.csv(result.table(), files[1])
         files[2].write_bytes(report.metrics(forecaster, result, options.demo))
@@ -122,7 +137,7 @@ def run_predict(options: argparse.Namespace) -> None:
         require_free(options.out, file, options.overwrite)
     if folder.description(options.forecaster).get("host") != "forecast":
         raise ValueError(f"{str(options.forecaster)!r} holds a model, but not a forecaster.")
-    with backend.using(options.backend):
+    with _placed(options):
         forecaster = gt.load(options.forecaster)
     fitted = forecaster.fitted
     changes = {name: x for name in ("date_format", "decimal") if (x := getattr(options, name))}
@@ -132,5 +147,5 @@ def run_predict(options: argparse.Namespace) -> None:
     if options.out is None:
         report.csv(future, sys.stdout)
         return
-    with folder.replacing(options.out) as file:
+    with replacing(options.out) as file:
         report.csv(future, file)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 
 def require_free(out: Path, source: Path, overwrite: bool) -> None:
@@ -25,6 +26,10 @@ def require_free_folder(out: Path, overwrite: bool) -> None:
         raise ValueError(f"{str(nearest)!r} is not a folder that can be written.")
     if out.exists() and any(out.iterdir()) and not overwrite:
         raise ValueError(f"{str(out)!r} is not empty. Pass --overwrite, or another --out.")
+
+
+def add_device(parser: Any) -> None:
+    parser.add_argument("--device", help="where to compute, such as cuda; default: the CPU")
 
 
 def printable(text: str) -> str:

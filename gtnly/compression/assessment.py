@@ -7,6 +7,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from gtnly import backend, ops
@@ -48,7 +49,9 @@ def assess(
         if host.head and host.head.matrix is not None and not distances:
             positions[host.head.use] = sum(part.shape[0] for part in original.parts)
         distances.append(value)
-    mean = statistics.fmean(distances)
+    parts = host.team.gathered([distances, *errors.values()])
+    distances, *pooled = (list(chain(*lists)) for lists in zip(*parts, strict=True))
+    mean, errors = statistics.fmean(distances), dict(zip(errors, pooled, strict=True))
     return Assessment(
         mean if logits else math.sqrt(mean),
         "KL divergence" if logits else "relative error",

@@ -16,6 +16,7 @@ import numpy as np
 from gtnly import backend, ops, tree
 from gtnly.compression import images
 from gtnly.compression.host import Batch, Host
+from gtnly.teams import Team
 
 #: One batch in so many is held back, up to `_HELD` of them.
 _EVERY, _HELD = 8, 8
@@ -25,13 +26,32 @@ _BATCH = 16
 _VARIATIONS = 30
 
 
+def own_share(data: Any, team: Team, rng: np.random.Generator) -> Iterable[Any]:
+    """Return this worker's batches of a user's data, or all if they are too few to share."""
+    if backend.find(data) or isinstance(data, Mapping):
+        data = _cut(dict(data) if isinstance(data, Mapping) else data, _BATCH)
+    if isinstance(data, str | bytes) or not isinstance(data, Iterable):
+        raise TypeError(
+            "calibration must be an iterable of what the model takes: arrays, tuples of "
+            f"arguments, or dicts of keyword arguments. Got {type(data).__name__}."
+        )
+    # A sequence may be sorted, and only its start may be read.
+    listed = data if isinstance(data, Sequence) else None
+    items = iter(data if listed is None else rng.permutation(len(listed)).tolist())
+    if not team.alone:
+        first = list(itertools.islice(items, 2 * team.size))
+        start, step = (team.rank, team.size) if len(first) == 2 * team.size else (0, 1)
+        items = itertools.islice(itertools.chain(first, items), start, None, step)
+    return items if listed is None else (listed[n] for n in items)
+
+
 class Calibration:
     """Batches to fit on, and others that are held back to judge by."""
 
-    def __init__(self, data: Any, host: Host, rng: np.random.Generator) -> None:
+    def __init__(self, data: Iterable[Any], host: Host, rng: np.random.Generator) -> None:
         self.host, self.rng = host, rng
         self.file = tempfile.TemporaryFile()  # noqa: SIM115 (`close` does it)
-        self.source = (self._checked(host.batch(item)) for item in self._items(data))
+        self.source = (_checked(host.batch(item)) for item in data)
         try:
             first = list(map(self._stored, itertools.islice(self.source, _EVERY * _HELD)))
             if len(first) == 1:
@@ -44,33 +64,11 @@ class Calibration:
         self._held = first[-1::-_EVERY]
         self._fitting = [x for n, x in enumerate(first[::-1]) if n % _EVERY][::-1] or first
         #: Whether there is so little data that nothing could be held back.
-        self.single = len(first) == 1
+        self.single = any(host.team.gathered(len(first) == 1))
         self._seed = int(rng.integers(2**63))
 
     def close(self) -> None:
         self.file.close()
-
-    def _items(self, data: Any) -> Iterable[Any]:
-        if backend.find(data) or isinstance(data, Mapping):
-            data = _cut(dict(data) if isinstance(data, Mapping) else data, _BATCH)
-        if isinstance(data, str | bytes) or not isinstance(data, Iterable):
-            raise TypeError(
-                "calibration must be an iterable of what the model takes: arrays, tuples of "
-                f"arguments, or dicts of keyword arguments. Got {type(data).__name__}."
-            )
-        if isinstance(data, Sequence):  # it may be sorted, and only its start may be read
-            return (data[n] for n in self.rng.permutation(len(data)).tolist())
-        return data
-
-    def _checked(self, batch: Batch) -> Batch:
-        leaves = [x for _, x in tree.leaves(batch)]
-        if not any(map(backend.find, leaves)):
-            kinds = ", ".join(sorted({type(x).__name__ for x in leaves})) or "nothing"
-            raise TypeError(
-                f"A calibration batch must hold arrays, as the model takes them; got {kinds}. "
-                "Tokenize text first."
-            )
-        return batch
 
     def _stored(self, batch: Batch) -> Batch:
         def store(x: Any) -> Any:
@@ -126,6 +124,17 @@ class Calibration:
         missing = max(most - len(self._fitting), 0)
         self._fitting += map(self._stored, itertools.islice(self.source, missing))
         return min(len(self._fitting), most)
+
+
+def _checked(batch: Batch) -> Batch:
+    leaves = [x for _, x in tree.leaves(batch)]
+    if not any(map(backend.find, leaves)):
+        kinds = ", ".join(sorted({type(x).__name__ for x in leaves})) or "nothing"
+        raise TypeError(
+            f"A calibration batch must hold arrays, as the model takes them; got {kinds}. "
+            "Tokenize text first."
+        )
+    return batch
 
 
 class _Place:

@@ -17,6 +17,7 @@ from gtnly.compression.host import Batch, Host, Use, Weight
 from gtnly.compression.metrics import MAX_FULL, Metric, Moments, local
 from gtnly.compression.student import Call, Student, kept
 from gtnly.compression.survey import MOST_BATCHES, Sample, Survey, input_metric
+from gtnly.teams import Team
 
 _STAGES = 6
 #: A pass reads batches beyond the survey's, while rows are short, up to this many multiply-adds.
@@ -54,6 +55,17 @@ class Regression:
         if lack is not None:
             self.cross[half] += ops.matmul(lack, x, transpose_a=True)
             self.lacks[half] += ops.sum(lack * weights, 0)
+
+    def pool(self, team: Team, owner: int) -> None:
+        """Hand every worker's moments to the one that is to fit this weight."""
+        parts = team.gathered((self.inputs, self.cross, self.lacks), owner)
+        for inputs, cross, lacks in parts[:owner] + parts[owner + 1 :]:
+            shift = self.inputs.absorb(inputs)
+            for half in (0, 1):
+                self.cross[half] += cross[half]
+                self.lacks[half] += lacks[half]
+                if shift is not None and not isinstance(lacks[half], int):
+                    self.cross[half] += lacks[half][:, None] * shift
 
     def problem(self, outs: Metric) -> Problem:
         second, target = self.inputs.second(), local(self.weight.matrix)
@@ -97,9 +109,12 @@ def measured(
     survey: Survey,
     batches: Iterable[Batch],
 ) -> dict[Weight, Regression]:
-    """Run both models as far as these layers, on the survey's batches and maybe on more."""
+    """Run both models as far as these layers, on the survey's batches and maybe on more.
+
+    The result has the weights that this worker is to fit.
+    """
     found = {weight.uses[0]: Regression(weight) for weight in weights if weight.plain}
-    most = max(len(survey.samples), _WORK / (survey.work + 1) * len(survey.samples))
+    most = max(len(survey.samples), _WORK * host.pace / (survey.work + 1) * len(survey.samples))
     for number, batch in enumerate(itertools.islice(batches, int(min(most, MOST_BATCHES)))):
         surveyed = survey.samples[number] if number < len(survey.samples) else {}
         blind = not any(
@@ -114,9 +129,10 @@ def measured(
             _add(host, student, batch, samples, found, number % 2)
         elif not surveyed:
             break
-    return {
-        regression.weight: regression for regression in found.values() if regression.inputs.rows
-    }
+    for regression in found.values():
+        regression.pool(host.team, survey.fitters[regression.weight])
+    own = (x for x in found.values() if survey.fitters[x.weight] == host.team.rank)
+    return {regression.weight: regression for regression in own if regression.inputs.rows}
 
 
 def _add(

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from gtnly import ops
 from gtnly.backend import Array
 from gtnly.backend.base import DisconnectedError
@@ -48,7 +50,9 @@ def heal(
     """
     weights, seconds = Weights(student), SECONDS if steps is None else math.inf
     steps = min(STEPS, PASSES * data.count(STEPS // PASSES + 1)) if steps is None else steps
-    arrays = best = weights.arrays
+    team = host.team
+    steps, arrays = max(team.gathered(steps)), weights.arrays
+    best = arrays
     lowest = before = drift(False)
     steppers = [Stepper(student.guides[id(x)]) for x in arrays]
     sizes = [math.prod(x.shape) * bool(s.guide.size) for x, s in zip(arrays, steppers, strict=True)]
@@ -62,12 +66,15 @@ def heal(
                 loss, gradients = _gradients(host, student, next(batches), bottleneck)
         except DisconnectedError:  # the model detaches its outputs
             return Healed(0, before)
+        loss, spent = np.mean(team.gathered((loss, time.monotonic() - start)), 0).tolist()
+        if not team.alone:
+            gradients = {path: team.total(gradients[path]) / team.size for path in weights.paths}
         level += (loss - level) * max(1 / taken, 0.05)
         each = gain * level * min(1, taken / 5, 1.5 * (1 - done))
         parts = zip(arrays, steppers, weights.paths, sizes, strict=True)
         arrays = [x - s.step(gradients.pop(path), each * n) if n else x for x, s, path, n in parts]
         weights.put(arrays)
-        done = min(max(taken / steps, (time.monotonic() - start) / seconds), 1)
+        done = min(max(taken / steps, spent / seconds), 1)
         show(done)
         if done * _CHECKS >= checks + 1 or not math.isfinite(loss):
             checks, now = math.floor(done * _CHECKS), drift(True)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from gtnly import backend, nn, ops, tree
 from gtnly.backend import Array
 from gtnly.operators import Operator
+from gtnly.teams import Team
 
 
 class Batch(NamedTuple):
@@ -125,6 +126,8 @@ class Host:
     intercept: Intercept
     #: The layer that gives the logits, once `student.find_head` has found it.
     head: Head | None = None
+    #: The workers that share the calibration data and the layers.
+    team = Team()
     _narrow_head: Array = None
 
     def __init__(self, model: Any) -> None:
@@ -137,6 +140,21 @@ class Host:
     def scope() -> AbstractContextManager[Any]:
         """Return the scope for a whole compression, which undoes what a caller's would hinder."""
         return nullcontext()
+
+    @staticmethod
+    def moved(model: Any, device: Any, like: Any = None) -> Any:
+        """Return a model on a device, or on that of the model `like`. It may share weights."""
+        raise TypeError("This kind of model is compressed where it is, so takes no device.")
+
+    @property
+    def pace(self) -> int:
+        """Roughly how much more arithmetic the device does than a CPU, in a given time."""
+        return 30 if backend.of(self.like).accelerated(self.like) else 1
+
+    def gathered(self, values: Mapping[Weight, Any]) -> dict[Weight, Any]:
+        """Return what all the workers have found, each for its own weights."""
+        parts = self.team.gathered({self.weights.index(w): x for w, x in values.items()})
+        return {self.weights[n]: x for part in parts for n, x in part.items()}
 
     def run(self, batch: Batch, intercept: Intercept) -> Any:
         """Run the working copy for inference."""
@@ -181,7 +199,7 @@ class Host:
         ]
 
     def own_data(self) -> Iterable[Any] | None:
-        """Return calibration data that the model makes itself, if it can."""
+        """Return calibration data that the model makes itself, if it can; each worker its own."""
         return None
 
     @property

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gtnly import ops
+from gtnly.backend import Array
 from gtnly.compression import budget, correction, formats, healing, steps
 from gtnly.compression.assessment import assess
 from gtnly.compression.calibration import Calibration
@@ -51,9 +52,9 @@ class Job:
             batches = _ticking(data.fitting(), "surveying")
             self.survey = survey(host, weights, batches, min(settings.keep or 0.5, 0.7))
             each = len(weights) * self.survey.work / len(self.survey.samples)
-            count = int(np.clip(_TRIAL_WORK / (each + 1), 1, 4))
+            count = int(np.clip(_TRIAL_WORK * host.pace / (each + 1), 1, 4))
             unseen = itertools.islice(data.endless(len(self.survey.samples)), count)
-            self.energies = scaled_energies(host, self.survey, list(unseen))
+            self.energies = scaled_energies(host, self.survey, host.team.broadcast(list(unseen)))
             self.stuck = [weight for weight in weights if weight not in self.survey.findings]
 
     def plan(self, keep: float) -> budget.Plan:
@@ -115,24 +116,27 @@ class Job:
                 with host.fast(self.survey.large and not self.settings.rank):
                     batches = _ticking(self.data.fitting(), f"measuring from {group[0].name}")
                     found = correction.measured(host, student, group, self.survey, batches)
+            own = {}
+            for n, weight in enumerate(group):
+                fitter = self.survey.fitters[weight] if self.survey else n % host.team.size
+                if fitter == host.team.rank:
+                    run.tick(stage=f"fitting layer {weights.index(weight) + 1} of {len(weights)}")
+                    own[weight] = self._fit(weight, sizes.get(weight), found.pop(weight, None))
+            results = host.gathered(own)
             for weight in group:
-                run.tick(stage=f"fitting layer {weights.index(weight) + 1} of {len(weights)}")
-                self._fit(student, weight, sizes.get(weight), found.pop(weight, None))
+                operator, biases, guides = results[weight]
+                student.guides.update(zip(map(id, operator.cores), guides, strict=False))
+                for use, bias in zip(weight.uses, biases, strict=True):
+                    student.add(use, use.layer(operator, bias))
         return student
 
     def _fit(
-        self,
-        student: Student,
-        weight: Weight,
-        size: int | None,
-        found: correction.Regression | None,
-    ) -> None:
+        self, weight: Weight, size: int | None, found: correction.Regression | None
+    ) -> tuple[Any, list[Array], list[steps.Guide]]:
+        """Return the operator, each use's bias, and for healing a guide for each core."""
         options = self._candidates(weight, size)
         if self.settings.dry_run:
-            operator = options[0].layout.blank(options[0].rank)
-            for use in weight.uses:
-                student.add(use, use.layer(operator))
-            return
+            return options[0].layout.blank(options[0].rank), [None] * len(weight.uses), []
         problem = self._problem(weight, found)
         best: Fitted | None = None
         for layout, rank in options:
@@ -142,14 +146,13 @@ class Job:
         assert best is not None
         dtype = ops.dtype(problem.target)
         operator = best.layout.operator(best.arrays, dtype, like=weight.matrix)
+        guides, biases = [], []
         if self.survey is not None and self.settings.heal:
-            mean = found and found.inputs.mean
-            guides = steps.guides(operator, problem.outs, problem.ins, mean)
-            student.guides.update(zip(map(id, operator.cores), guides, strict=True))
+            guides = steps.guides(operator, problem.outs, problem.ins, found and found.inputs.mean)
         for use in weight.uses:
             bias = use.bias if found is None or use.bias is None else found.bias(best.matrix)
-            bias = None if bias is None else ops.tensor(bias, dtype, like=weight.matrix)
-            student.add(use, use.layer(operator, bias))
+            biases.append(None if bias is None else ops.tensor(bias, dtype, like=weight.matrix))
+        return operator, biases, guides
 
     def _problem(self, weight: Weight, found: correction.Regression | None) -> Problem:
         findings = self.survey and self.survey.findings[weight]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import cached_property
 
-import numpy as np
-
 from gtnly import linalg, ops
 from gtnly.backend import Array
 from gtnly.compression.outputs import at_least_single
@@ -55,6 +53,23 @@ class Moments:
         self.rows, self.weight = self.rows + x.shape[0], self.weight + float(ops.sum(weights))
         return x
 
+    def absorb(self, other: Moments) -> Array:
+        """Add another worker's sums. Return what its rows gain in moving to this origin, if any."""
+        shift = None
+        if self.centred and other.rows:
+            self._origin = other._origin if self._origin is None else self._origin
+            shift = other._origin - self._origin
+            moved = other._sum + shift * other.weight
+            self.products += self._outer(other._sum, shift) + self._outer(shift, moved)
+            self._sum += shift * other.weight
+        self.products += other.products
+        self._sum += other._sum
+        self.rows, self.weight = self.rows + other.rows, self.weight + other.weight
+        return shift
+
+    def _outer(self, a: Array, b: Array) -> Array:
+        return a[:, None] * b if self.full else a * b
+
     @property
     def offset(self) -> Array:
         """The mean of what `add` has returned, if moments are centred."""
@@ -68,7 +83,7 @@ class Moments:
         """Return the mean product, about the mean if moments are centred."""
         second, offset = self.products / self.weight, self.offset
         if self.centred:
-            second -= offset[:, None] * offset if self.full else offset * offset
+            second -= self._outer(offset, offset)
         return second
 
 
@@ -94,7 +109,7 @@ class Metric:
         extra = own * ops.relu(metric.diagonal) / scale + mean
         if not metric.full:
             return cls(ops.relu(values) / scale + extra, scale)
-        places = ops.tensor(np.arange(values.shape[0]), like=values)
+        places = ops.arange(values.shape[0], values)
         return cls(
             values / scale + ops.where(ops.equal(places[:, None], places), extra, 0.0), scale
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from gtnly import nn, ops, tree
+from gtnly import backend, nn, ops, tree
 from gtnly.backend import Array
 from gtnly.compression.host import Host, Shape, Use, Weight, operator_of
 from gtnly.contract import Kernel
@@ -43,6 +43,14 @@ class NativeHost(Host):
         self.weights = list(weights.values())
         for use, (path, key) in self.places.items():
             self._tap(use, modules[path], key)
+
+    @staticmethod
+    def moved(model: Module, device: Any, like: Any = None) -> Module:
+        if like is not None:
+            return convert(
+                model, like.backend, device=ops.device(next(iter(like.state().values())))
+            )
+        return convert(model, backend.serving(device, model.backend), device=device)
 
     def _tap(self, use: Use, module: Any, key: str) -> None:
         dense = use.layer(module.children()[key])

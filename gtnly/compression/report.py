@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+#: Past this drift, by each measure, a model is unlikely to do its job.
+_FAR = {"KL divergence": 1.0, "relative error": 0.5}
 
 
 @dataclass
@@ -50,6 +54,15 @@ class Report:
     def skipped(self) -> dict[str, str]:
         """The reason for each layer that was left as it was."""
         return {layer.name: layer.reason for layer in self.layers if layer.reason}
+
+    @property
+    def remarks(self) -> list[str]:
+        """The notes, after a caution if the outputs have moved far."""
+        far = self.drift is not None and self.drift > _FAR.get(self.measure or "", math.inf)
+        caution = (
+            "The outputs have moved far. Keep more, or fine-tune, before relying on the model."
+        )
+        return [caution] * far + self.notes
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as plain values, ready for JSON."""
@@ -110,6 +123,6 @@ class Report:
             ).rstrip()
             for row in rows
         ]
-        return "\n".join([*table, "", *(f"{a}: {b}" for a, b in self.totals()), *self.notes])
+        return "\n".join([*table, "", *(f"{a}: {b}" for a, b in self.totals()), *self.remarks])
 
     __repr__ = __str__

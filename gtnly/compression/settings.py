@@ -25,6 +25,7 @@ class Settings:
     dry_run: bool
     seed: int
     progress: bool | None
+    distributed: bool
 
     def __post_init__(self) -> None:
         given = [name for name in ("keep", "max_drift", "rank") if vars(self)[name] is not None]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from gtnly.compression.metrics import MAX_FULL, Metric, Moments, local, spectrum
 from gtnly.compression.outputs import along, at_random
 from gtnly.compression.student import Call, Student, kept
 from gtnly.decompose import run, small
+from gtnly.teams import Team
 
 #: The pass ends after this many batches, or multiply-adds once it has a row for each input.
 MOST_BATCHES, _WORK = 256, 7e11
@@ -60,7 +62,7 @@ class Sample(NamedTuple):
 class Findings:
     """What the pass gathers for one weight."""
 
-    def __init__(self, weight: Weight) -> None:
+    def __init__(self, weight: Weight, workers: int) -> None:
         self.weight = weight
         rows, columns = weight.shape
         #: Whether the short side is the outputs, whose own moments then give the spectrum.
@@ -69,7 +71,8 @@ class Findings:
         full = self.wide or columns <= MAX_FULL
         #: For each use, the moments that weigh the matrix's rows, and those for its short side.
         self.moments = {use: (Moments(self.wide), Moments(full, centred)) for use in weight.uses}
-        self.needed = max(4096, 16 * columns)
+        #: How many rows each worker should gather.
+        self.needed = max(4096, 16 * columns) // workers
         self.batches = 0
         #: Whether every position so far has had an effect, so that none was padding.
         self.unpadded = True
@@ -108,6 +111,17 @@ class Findings:
             first.add(gradient)
             second.add(rows, sample.weights_for(rows))
         return sample
+
+    def pool(self, team: Team, owner: int) -> None:
+        """Hand every worker's moments to the one that is to fit this weight."""
+        parts = team.gathered((list(self.moments.values()), self.batches), owner)
+        if team.rank != owner:
+            self.moments = {}
+            return
+        for pairs, batches in parts[:owner] + parts[owner + 1 :]:
+            self.batches += batches
+            for own, theirs in zip(chain(*self.moments.values()), chain(*pairs), strict=True):
+                own.absorb(theirs)
 
     def conclude(self, share: float) -> None:
         """Set `outs`, `ins` unless a later pass is to measure it, `energies`, and `trial`.
@@ -176,6 +190,8 @@ class Survey(NamedTuple):
     samples: list[dict[Use, list[Sample | None]]]
     #: The multiply-adds of the pass, in the model's own layers.
     work: float
+    #: For each of those weights, the worker that fits it, and that alone has its conclusions.
+    fitters: dict[Weight, int]
 
     @property
     def large(self) -> bool:
@@ -184,7 +200,7 @@ class Survey(NamedTuple):
 
 
 def survey(host: Host, weights: Sequence[Weight], batches: Iterable[Batch], share: float) -> Survey:
-    rng = run.rng()
+    rng, team = run.rng(), host.team
     owners = {use: weight for weight in weights for use in weight.uses}
     sizes = {use: w.size * (not use.is_embedding) for w in host.weights for use in w.uses}
     if host.head and host.head.matrix is not None:  # its calls are not seen, and take little time
@@ -198,7 +214,8 @@ def survey(host: Host, weights: Sequence[Weight], batches: Iterable[Batch], shar
         work += sizes[use] * use.positions(call.y)
         if use not in owners:
             return None
-        found = findings[owners[use]] = findings.get(owners[use]) or Findings(owners[use])
+        found = findings.get(owners[use]) or Findings(owners[use], team.size)
+        findings[found.weight] = found
         if found.rows >= found.needed:
             return None
         # Only the side that is measured is copied. The output's shape is always needed.
@@ -219,14 +236,28 @@ def survey(host: Host, weights: Sequence[Weight], batches: Iterable[Batch], shar
         for weight in {owners[use] for use in samples[-1]}:
             findings[weight].batches += 1
         enough = [found.rows >= found.needed for found in findings.values()]
-        usable = [found.rows >= weight.shape[1] for weight, found in findings.items()]
-        spent = work > _WORK and sum(usable) >= 0.7 * len(usable)
+        usable = [found.rows * team.size >= w.shape[1] for w, found in findings.items()]
+        spent = work > _WORK * host.pace and sum(usable) >= 0.7 * len(usable)
         if sum(enough) == len(weights) or spent or len(samples) == MOST_BATCHES:
             break
-    findings = {weight: found for weight, found in findings.items() if found.rows}
-    for found in findings.values():
-        found.conclude(share)
-    return Survey(findings, samples, work)
+    ran = team.gathered([weights.index(w) for w, found in findings.items() if found.rows])
+    fitters = _fitters([weights[n] for n in dict.fromkeys(chain(*ran))], team.size)
+    findings = {w: findings.get(w) or Findings(w, team.size) for w in fitters}
+    for weight, found in findings.items():
+        found.pool(team, fitters[weight])
+    for weight, found in findings.items():
+        if fitters[weight] == team.rank:
+            found.conclude(share)
+    return Survey(findings, samples, work, fitters)
+
+
+def _fitters(weights: Sequence[Weight], workers: int) -> dict[Weight, int]:
+    """Give each weight in turn to the least loaded worker, which balances every stage too."""
+    loads, fitters = [0] * workers, {}
+    for weight in weights:
+        fitters[weight] = loads.index(min(loads))
+        loads[fitters[weight]] += weight.size + weight.shape[1] ** 2
+    return fitters
 
 
 def _gradients(

@@ -29,10 +29,11 @@ def scaled_energies(
 ) -> dict[Weight, np.ndarray]:
     """Return what each further rank of each weight takes off the error of the model's outputs."""
     ratios: dict[Weight, float] = {}
+    ours = {w: x for w, x in survey.findings.items() if survey.fitters[w] == host.team.rank}
     with host.fast(survey.large), backend.of(host.like).no_gradients():
         originals = [Student().run(host, batch) for batch in batches]
-        for weight, found in survey.findings.items():
-            run.tick(stage=f"trying layer {len(ratios) + 1} of {len(survey.findings)}")
+        for weight, found in ours.items():
+            run.tick(stage=f"trying layer {len(ratios) + 1} of {len(ours)}")
             (left, right, bias), found.trial, student = found.trial, None, Student()
             operator = Layout.chosen("lowrank", weight.shape).blank((left.shape[1],))
             operator.cores = [ops.tensor(x, ops.dtype(x), weight.matrix) for x in (left, right)]
@@ -46,8 +47,9 @@ def scaled_energies(
             expected = found.energies[left.shape[1] :].sum()
             if harm > 0 and expected > 1e-9 * found.energies.sum():
                 ratios[weight] = harm / expected
-    usual = statistics.median(ratios.values()) if ratios else 1.0
+    known = host.gathered({w: (found.energies, ratios.get(w)) for w, found in ours.items()})
+    usual = statistics.median([ratio for _, ratio in known.values() if ratio] or [1.0])
     return {
-        weight: found.energies * np.clip(ratios.get(weight, usual), usual / _TRUST, usual * _TRUST)
-        for weight, found in survey.findings.items()
+        w: known[w][0] * np.clip(known[w][1] or usual, usual / _TRUST, usual * _TRUST)
+        for w in survey.findings
     }

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from gtnly import backend, ops
-from gtnly.backend import Array, Backend
+from gtnly.backend import Array, Backend, devices
 from gtnly.decompose import gaps, small
 from gtnly.decompose.dense import TILE, DenseTensor
 from gtnly.decompose.goal import LOWEST_TOL
@@ -35,7 +35,7 @@ class Home(NamedTuple):
 class Input:
     """A user's tensor as it lies: `array` on the host or a device, or else `sparse`."""
 
-    def __init__(self, data: Any, mask: Any = None) -> None:
+    def __init__(self, data: Any, mask: Any = None, device: Any = None) -> None:
         if isinstance(data, Operator):
             data = _matrix_of(data)
         if isinstance(data, np.ma.MaskedArray):
@@ -55,8 +55,24 @@ class Input:
         if not math.prod(self.shape) or not self.shape:
             raise ValueError(f"Expected a tensor with entries; got the shape {self.shape}.")
         self.home = Home(owner or backend.current(), like if owner else None, _working(self.dtype))
+        if device is not None:
+            self._move(device)
         self.mapped = _is_mapped(self.array)
         self.mask = None if mask is None else _flags(mask, self.shape)
+
+    def _move(self, device: Any) -> None:
+        """Put the tensor on the device that is to compute. Results still go home."""
+        place, on_host = devices.named(device), isinstance(self.array, np.ndarray | None)
+        if place.kind == "cpu":
+            self.array = self.array if on_host else ops.to_numpy(self.array)
+        elif self.sparse is not None:
+            raise ValueError("A sparse tensor is decomposed on the CPU, so takes no other device.")
+        elif on_host or backend.of(self.array).device_of(self.array) != place:
+            values = self.array if on_host else ops.to_numpy(self.array)
+            with backend.using(backend.serving(device, self.home.backend.name), device):
+                self.array = backend.current().from_numpy(
+                    np.ascontiguousarray(values, self.home.dtype)
+                )
 
     def require_order(self, least: int, caller: str) -> None:
         if len(self.shape) < least:

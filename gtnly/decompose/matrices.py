@@ -25,6 +25,7 @@ def matrix(
     out_modes: Size | None = None,
     order: int | None = None,
     sweeps: int | None = None,
+    device: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Any:
@@ -54,7 +55,8 @@ def matrix(
     >>> gt.decompose.matrix(gt.graphs.time_decay(1024, 0.9), "qtt", tol=1e-4).num_parameters()
     144
     """
-    format, goal, data = format_name(format), Goal.checked(rank, keep, tol), Input(weight)
+    format, goal = format_name(format), Goal.checked(rank, keep, tol)
+    data = Input(weight, None, device)
     if len(data.shape) != 2:
         raise ValueError(f"Expected an (out, in) matrix; got the shape {data.shape}.")
     if data.home.dtype.kind == "c":

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gtnly import ranks
+from gtnly import backend, ranks
 from gtnly.backend import Array
 from gtnly.decompose.dense import DenseTensor
 from gtnly.decompose.gaps import Completion
@@ -21,6 +21,11 @@ _LOWEST_SPARSE_TOL = 1e-6
 
 def solve(method: Method, data: Input, goal: Goal, entries: int | None = None) -> Factors:
     """Return the arrays that users get, still on the host. `keep` is a share of `entries`."""
+    with backend.beside(data.array):
+        return _solved(method, data, goal, entries)
+
+
+def _solved(method: Method, data: Input, goal: Goal, entries: int | None) -> Factors:
     rank = None if goal.rank is None else method.capped(goal.rank)
     size = 0 if goal.keep is None else method.budget(goal.keep, entries)
     data.allow_for(goal.tol)

@@ -31,6 +31,7 @@ def tt(
     mask: Any = None,
     quantized: bool = False,
     sweeps: int | None = None,
+    device: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Any:
@@ -53,6 +54,8 @@ def tt(
     sweeps : int, optional
         The most sweeps of refinement, which a train needs only under a mask. By default they go
         on while they pay.
+    device : str, optional
+        Where to compute, such as ``"cuda"``. By default, where the tensor is.
     seed : int
         Decides the random sketches and starts.
     progress : bool, optional
@@ -69,7 +72,7 @@ def tt(
     >>> max(gt.decompose.tt(wave, tol=1e-10, quantized=True).rank)
     2
     """
-    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
+    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask, device)
     shape = [p for size in data.shape for p in _primes(size)] or [1] if quantized else data.shape
     return _decomposed("tt", TrainSVD(shape, checked_sweeps(sweeps)), data, goal, seed, progress)
 
@@ -82,6 +85,7 @@ def tt_matrix(
     tol: float | None = None,
     mask: Any = None,
     sweeps: int | None = None,
+    device: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Any:
@@ -92,7 +96,7 @@ def tt_matrix(
     >>> gt.decompose.tt_matrix(np.eye(12).reshape(3, 4, 3, 4), tol=1e-10).rank
     (1, 1, 1)
     """
-    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
+    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask, device)
     order, odd = divmod(len(data.shape), 2)
     if odd:
         raise ValueError(f"A TT matrix needs as many output modes as inputs; got {data.shape}.")
@@ -116,6 +120,7 @@ def tucker(
     modes: int | Sequence[int] | None = None,
     nonnegative: bool = False,
     sweeps: int | None = None,
+    device: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Any:
@@ -143,7 +148,7 @@ def tucker(
     >>> core.shape
     (2, 2, 3)
     """
-    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
+    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask, device)
     data.require_order(2, "Tucker")
     kind = NonnegativeTucker if _nonnegative(nonnegative, data) else Tucker
     method = kind(data.shape, checked_sweeps(sweeps), _modes(modes, len(data.shape)))
@@ -165,6 +170,7 @@ def cp(
     mask: Any = None,
     nonnegative: bool = False,
     sweeps: int | None = None,
+    device: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Any:
@@ -182,7 +188,7 @@ def cp(
     >>> gt.decompose.cp(np.indices((5, 6, 7)).prod(axis=0) + 1, tol=1e-6).rank
     2
     """
-    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
+    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask, device)
     data.require_order(2, "CP")
     method = (NonnegativeCP if _nonnegative(nonnegative, data) else CP)(
         data.shape, checked_sweeps(sweeps)
@@ -198,6 +204,7 @@ def ring(
     tol: float | None = None,
     mask: Any = None,
     sweeps: int | None = None,
+    device: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Any:
@@ -215,7 +222,7 @@ def ring(
     >>> gt.decompose.ring(np.ones((4, 5, 6)), rank=2).rank
     (2, 2, 2, 2)
     """
-    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask)
+    goal, data = Goal.checked(rank, keep, tol), Input(tensor, mask, device)
     data.require_order(2, "A ring")
     return _decomposed("ring", Ring(data.shape, checked_sweeps(sweeps)), data, goal, seed, progress)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gtnly import checks, random
+from gtnly import backend, checks, random
 from gtnly.forecast import blend, members, sources
 from gtnly.forecast.blend import Blend
 from gtnly.forecast.encoder import Encoder
@@ -81,6 +81,9 @@ class Forecaster:
         The columns of a table. With neither `node` nor `target`, each column is a node.
     step, date_format, timezone, duplicates, decimal, encoding : str, optional
         They settle what a table leaves open. An error names the one that is needed.
+    device : str, optional
+        Where the networks train and run, such as ``"cuda"``. If the current backend lacks it, one
+        that has it is taken.
     seed : int
     progress : bool, optional
         Whether to show progress. By default it is shown on a terminal.
@@ -111,6 +114,7 @@ class Forecaster:
         duplicates: str | None = None,
         decimal: str | None = None,
         encoding: str = "utf-8-sig",
+        device: Any = None,
         seed: int = 0,
         progress: bool | None = None,
     ) -> None:
@@ -121,7 +125,7 @@ class Forecaster:
         self.level = checks.number(level, "level", "(0, 1)")
         columns = time, node, target, covariates
         self.options = Options(*columns, step, date_format, timezone, duplicates, decimal)
-        self.encoding, self.progress = encoding, progress
+        self.encoding, self.device, self.progress = encoding, device, progress
         self.seed = checks.count(seed, "seed", minimum=0)
         self._fitted: Fitted | None = None
 
@@ -198,7 +202,7 @@ class Forecaster:
                 f"{flag('horizon')}."
             )
         readings, cut = readings.until(steps[-1] + 1), int(steps[-held])
-        with random.seeded(self.seed):
+        with random.seeded(self.seed), backend.using(backend.serving(self.device), self.device):
             encoder = Encoder.of(readings.until(cut), window, self.horizon, self.period)
             fitted, chosen = members.fitted(
                 readings, cut, encoder, graph, self.level, self.progress

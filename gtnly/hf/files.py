@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 
 from gtnly.hf.host import is_causal
 from gtnly.storage import folder
+from gtnly.storage.atomic import replace_file
 
 #: No more of a text file is read than this many characters, more than healing gets through.
 MAX_CHARACTERS = 2**24
@@ -63,7 +64,7 @@ def save_processors(processors: dict[str, Any], out: Path) -> None:
         for file in Path(staging).rglob("*.*"):
             target = out / file.relative_to(staging)
             target.parent.mkdir(exist_ok=True)
-            folder.replace_file(target, file.read_bytes())
+            replace_file(target, file.read_bytes())
 
 
 class Batches(Sequence[Any]):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from gtnly.compression.host import Batch, Use
+from gtnly.compression.host import Batch
 from gtnly.decompose import run
 from gtnly.hf import saving
 from gtnly.torch.host import TorchHost
@@ -49,6 +49,13 @@ class HuggingFaceHost(TorchHost):
             return [batch.kwargs.get("decoder_attention_mask", torch.ones_like(tokens)), *masks]
         return masks
 
+    def masks_within(self, name: str, batch: Batch) -> list[Any]:
+        if self.model.config.is_encoder_decoder:
+            block = self.model.get_submodule(name)
+            if any(module is block for module in self.model.get_encoder().modules()):
+                return self.masks(batch, None)[1:]
+        return self.masks(batch, None)
+
     def own_data(self) -> Iterator[Any] | None:
         return self._sampled() if is_causal(self.model) else None
 
@@ -57,7 +64,8 @@ class HuggingFaceHost(TorchHost):
         config, device = self.model.config.get_text_config(), self.like.device
         length = min(_TOKENS, getattr(config, "max_position_embeddings", None) or _TOKENS)
         vocabulary, rng = self.dense.get_input_embeddings().weight.shape[0], run.rng()
-        for _ in range(_SEQUENCES // _AT_ONCE):
+        rng = rng if self.team.alone else rng.spawn(self.team.size)[self.team.rank]
+        for _ in range(-(-_SEQUENCES // _AT_ONCE // self.team.size)):
             tokens = torch.from_numpy(rng.integers(vocabulary, size=(_AT_ONCE, 1))).to(device)
             if (first := getattr(config, "bos_token_id", None)) is not None and first < vocabulary:
                 tokens[::2] = first
@@ -76,8 +84,8 @@ class HuggingFaceHost(TorchHost):
                     tokens = torch.cat([tokens, picks], 1)
             yield from ({"input_ids": part} for part in tokens.split(_BATCH))
 
-    def assemble(self, layers: Mapping[Use, Any]) -> Any:
-        return saving.guarded(super().assemble(layers))
+    def finished(self, small: Any) -> Any:
+        return saving.guarded(small)
 
 
 def is_causal(model: Any) -> bool:

@@ -11,7 +11,8 @@ from typing import Any
 import transformers
 from transformers.initialization import no_init_weights
 
-from gtnly.storage import FormatError, folder
+from gtnly.storage import FormatError
+from gtnly.storage.atomic import replace_file
 from gtnly.torch import saving
 
 
@@ -31,7 +32,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     if not (file := Path(path).expanduser() / "config.json").exists() or not any(
         file.parent.glob("*model*.*")
     ):
-        folder.replace_file(file, model.config.to_json_string().encode())
+        replace_file(file, model.config.to_json_string().encode())
 
 
 def load(path: str | PathLike[str], like: Any) -> Any:

@@ -16,7 +16,8 @@ from gtnly.backend import Array
 from gtnly.hosting import Guest
 from gtnly.module import Module, convert, require_module
 from gtnly.storage.description import describe, rebuild
-from gtnly.storage.folder import VERSION, FormatError
+from gtnly.storage.errors import FormatError
+from gtnly.storage.folder import VERSION
 
 _BACKENDS = {"tensorflow": "tensorflow", "torch": "pytorch"}
 

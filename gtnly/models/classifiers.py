@@ -47,8 +47,10 @@ class TreeClassifier(Assembled):
         self.embedding, self.layer, self.roots = embedding, layer, bool(roots)
         self.dropout, self.head = nn.Dropout(dropout), nn.Linear(Dense(layer.hidden, classes))
 
+    structure = ("parents",)
+
     def forward(self, tokens: Array, parents: Array) -> Array:
-        levels = Levels(parents, self.layer.arity)
+        levels = Levels(parents, self.layer.arity, tokens)
         tokens = levels.packed(tokens)
         tokens = tokens[: levels.leaves] if self.layer.leaves_only else tokens
         states = self.layer.states(self.dropout(self.embedding(tokens)), levels)
@@ -100,6 +102,8 @@ class GraphClassifier(Assembled):
             nn.Linear(Dense(hidden * (depth + 1), hidden), activation="relu"),
             nn.Linear(Dense(hidden, classes)),
         )
+
+    structure = ("edges", "sizes")
 
     def forward(self, features: Array, edges: Array, sizes: Array) -> Array:
         """Map the `inputs` of a `gt.data.GraphSet` to (graphs, classes)."""

@@ -84,7 +84,7 @@ class HiddenTreeMarkov(Assembled):
     def forward(self, symbols: Array, parents: Array) -> Array:
         """Map arrays (trees, nodes) to each tree's log-probability, given its shape."""
         arity, states = self.start.shape
-        levels = Levels(parents, arity)
+        levels = Levels(parents, arity, symbols)
         emitted = ops.take(ops.transpose(self.emission), levels.packed(symbols))
         clusters = ops.unstack(self.clusters)
 

@@ -105,7 +105,8 @@ class GTN(Affine):
         leading = backend.shape(x)[: self._first_mode(tuple(x.shape))]
         if factors := [op.factor() for op in operators.values() if _is_planned(op)]:
             if matrices := [factor for factor in factors if not callable(factor)]:
-                y = ops.cast_like(x, matrices[0])
+                y = ops.cast_like(x, matrices[-1])  # a host may narrow weights, and not shifts
+                factors = [f if callable(f) else ops.cast_like(f, y) for f in factors]
             plan = self.plan(backend.known(math.prod(leading)))
             y = run(plan, factors, y, (*leading, *self.out_shape))
         for axis, (name, operator) in enumerate(operators.items(), len(leading)):

@@ -21,12 +21,14 @@ class Levels:
         and after its elder siblings. Padding is -1.
     arity : int
         The most children of a node.
+    like : array
+        On the model's device. The parents are read on the host, so they may be NumPy's.
     """
 
-    def __init__(self, parents: Array, arity: int) -> None:
+    def __init__(self, parents: Array, arity: int, like: Array) -> None:
         table = ops.to_numpy(parents)
         _check(table)
-        self.shape, self._like = table.shape, parents
+        self.shape, self._like = table.shape, like
         cells = np.flatnonzero(table >= 0)
         trees, count = cells // table.shape[1], len(cells)
         up = np.searchsorted(cells, trees * table.shape[1] + table.ravel()[cells])

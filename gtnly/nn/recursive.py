@@ -59,12 +59,14 @@ class Recursive(Assembled):
         sizes = [in_size] * (not leaves_only) + [hidden] * arity
         self.aggregate = Multilinear(sizes, (own + each * arity) * hidden, format, rank)
 
+    structure = ("parents",)
+
     def forward(self, x: Array, parents: Array) -> Array:
         """Map inputs (trees, nodes, in_size) to states (trees, nodes, hidden). Roots come first.
 
         `parents` is (trees, nodes), as `gt.data.Forest` has it.
         """
-        levels = Levels(parents, self.arity)
+        levels = Levels(parents, self.arity, x)
         return levels.unpacked(self.states(levels.packed(x), levels))
 
     def states(self, rows: Array, levels: Levels) -> Array:
@@ -104,7 +106,9 @@ class TreeLSTM(Recursive):
     def _state(self, gates: Array, children: list[Array]) -> Array:
         size, count = self.hidden, 3 + len(children)
         # A sigmoid is a scaled tanh, so one call serves all gates.
-        scale = ops.tensor([[[1.0]]] + [[[0.5]]] * (count - 1), like=gates)
+        scale = (
+            ops.cast_like(ops.equal(ops.arange(count, gates), 0), gates)[:, None, None] / 2 + 0.5
+        )
         gates = ops.transpose(ops.reshape(gates, (-1, count, size)), (1, 0, 2))
         update, entry, exit_, *forgets = ops.unstack(ops.tanh(gates * scale) * scale + (1 - scale))
         memory = entry * update

@@ -13,7 +13,7 @@ from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path as Curve
 
 from gtnly.plot.sketch import Edge, Node, Sketch
-from gtnly.storage.folder import replace_file
+from gtnly.storage.atomic import replace_file
 
 INK, GREEN, ORANGE, BLUE = "#30343b", "#3f9d6b", "#e08a2e", "#3b76b8"
 _FILLS = {

@@ -9,7 +9,7 @@ from gtnly import backend
 from gtnly.module import Module, require_module
 from gtnly.storage import folder
 from gtnly.storage.description import describe, rebuild
-from gtnly.storage.folder import FormatError
+from gtnly.storage.errors import FormatError
 
 __all__ = ["FormatError", "load", "save"]
 

@@ -15,7 +15,7 @@ from gtnly import random, tree
 from gtnly.backend import Array
 from gtnly.module import Module, is_array, is_builtin
 from gtnly.operators import Operator
-from gtnly.storage.folder import FormatError
+from gtnly.storage.errors import FormatError
 
 _NOT_SAVED = ("training", "frozen", "_parameter_names")
 _PASS_LIKE = "Code is never saved, so build the same model and call gt.load(path, like=model)."

@@ -12,37 +12,21 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-import safetensors.numpy
 
 from gtnly import backend, ops
 from gtnly.backend import Array, Backend
+from gtnly.storage import tensors
+from gtnly.storage.atomic import replace_file
+from gtnly.storage.errors import FormatError, MissingError
 
 VERSION = 1
 DESCRIPTION = "gtnly.json"
-#: The dtype of each of safetensors' codes. All are little-endian.
-DTYPES = {
-    **{f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)},
-    **{f"F{8 * n}": f"<f{n}" for n in (2, 4, 8)},
-    "BOOL": "?",
-    "C64": "<c8",
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-}
-
-
-class FormatError(ValueError):
-    """A folder does not hold a model that this release can read."""
-
-
-class MissingError(FormatError, FileNotFoundError):
-    """There is nothing at the path."""
 
 
 def write(
@@ -52,18 +36,16 @@ def write(
     folder = Path(path).expanduser()
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{str(folder)!r} is a file. A model is saved as a folder.")
-    # safetensors writes an array's memory as it lies, so it must lie in row-major order.
-    host = {key: np.asarray(on_host(x), order="C") for key, x in arrays.items()}
-    weights = safetensors.numpy.save(host)
-    checksum = hashlib.sha256(weights).hexdigest()
-    header = {"format": "gtnly", "version": VERSION, "sha256": checksum}
-    text = json.dumps({**header, **contents}, indent=1)
-
-    existed, target = folder.exists(), _weights_file(folder, checksum)
+    host = {key: on_host(x) for key, x in arrays.items()}
+    existed, target = folder.exists(), folder / f".{uuid.uuid4().hex}.tmp"
     folder.mkdir(parents=True, exist_ok=True)
     before = _named_weights(folder)
     try:
-        replace_file(target, weights)
+        tensors.write(target, host, {})
+        checksum = _checksum(target)
+        header = {"format": "gtnly", "version": VERSION, "sha256": checksum}
+        text = json.dumps({**header, **contents}, indent=1)
+        target = target.replace(_weights_file(folder, checksum))
         replace_file(folder / DESCRIPTION, text.encode())
     finally:
         for file in (before, target):
@@ -80,19 +62,11 @@ def read(path: str | os.PathLike[str], onto: Backend) -> tuple[dict[str, Any], d
     file = _weights_file(folder, contents["sha256"])
     if not file.is_file():
         raise FormatError(f"{str(folder)!r} is incomplete: {file.name} is missing.")
-    weights = file.read_bytes()
-    if hashlib.sha256(weights).hexdigest() != contents["sha256"]:
+    if _checksum(file) != contents["sha256"]:
         raise FormatError(
             f"{str(file)!r} is truncated or damaged: its checksum is not the saved one."
         )
-    try:
-        stored = {
-            key: np.frombuffer(x["data"], DTYPES[x["dtype"]]).reshape(x["shape"])
-            for key, x in safetensors.deserialize(weights)  # type: ignore[no-untyped-call]
-        }
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise FormatError(f"{str(file)!r} is not a safetensors file: {error}") from None
-    del weights
+    stored = tensors.read(file)[0]
     for key in stored.keys() & (contents.get("bfloat16") or ()):  # those were stored as float32
         stored[key] = stored[key].astype(ml_dtypes.bfloat16)
     with backend.using(onto.name):
@@ -149,6 +123,11 @@ def description(path: str | os.PathLike[str]) -> dict[str, Any]:
     return contents
 
 
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def _weights_file(folder: Path, checksum: str) -> Path:
     return folder / f"weights-{checksum[:16]}.safetensors"
 
@@ -157,23 +136,3 @@ def _named_weights(folder: Path) -> Path | None:
     with contextlib.suppress(FormatError):
         return _weights_file(folder, description(folder)["sha256"])
     return None
-
-
-def replace_file(file: Path, data: bytes) -> None:
-    """Write a file in one step: afterwards it is the new one, or still the old one."""
-    with replacing(file) as temporary:
-        temporary.write_bytes(data)
-
-
-@contextlib.contextmanager
-def replacing(file: Path) -> Iterator[Path]:
-    """Yield an empty file to write, which takes the place of `file` if all goes well."""
-    temporary = file.with_name(f".{uuid.uuid4().hex}.tmp")
-    temporary.touch(exist_ok=False)
-    try:
-        yield temporary
-        with temporary.open("r+b") as stream:
-            os.fsync(stream.fileno())
-        temporary.replace(file)
-    finally:
-        temporary.unlink(missing_ok=True)

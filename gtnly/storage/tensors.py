@@ -7,11 +7,24 @@ from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from gtnly.storage.folder import DTYPES, FormatError, MissingError, replacing
+from gtnly.storage.atomic import replacing
+from gtnly.storage.errors import FormatError, MissingError
+
+#: The dtype of each of safetensors' codes. All are little-endian.
+DTYPES = {
+    **{f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)},
+    **{f"F{8 * n}": f"<f{n}" for n in (2, 4, 8)},
+    "BOOL": "?",
+    "C64": "<c8",
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
 
 
 def read(path: str | PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
@@ -52,6 +65,7 @@ def write(
             with temporary.open("wb") as stream:  # the format has no bfloat16 or float8
                 np.save(stream, array if array.dtype.isbuiltin < 2 else array.astype("float32"))
         else:
+            # safetensors writes an array's memory as it lies, so it must lie in row-major order.
             rows = {name: np.asarray(x, order="C") for name, x in arrays.items()}
             mode = temporary.stat().st_mode
             try:

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from gtnly import nn
+from gtnly import backend, nn
+from gtnly.backend import devices
 from gtnly.compression.host import Batch, Host, Shape, Use, Weight
 from gtnly.torch import surgery
 from gtnly.torch.layers import Compressed, Tap
@@ -38,6 +39,13 @@ class TorchHost(Host):
     @staticmethod
     def scope() -> AbstractContextManager[Any]:
         return torch.inference_mode(False)
+
+    @staticmethod
+    def moved(model: Any, device: Any, like: Any = None) -> Any:
+        if like is not None:
+            return model.to(next(like.parameters()).device)
+        with backend.using("pytorch", device):
+            return surgery.moved(model, str(devices.named(device)))
 
     def _call(self, use: Use, dense: Any, x: torch.Tensor) -> torch.Tensor:
         y: torch.Tensor = self.intercept(use, x, dense)
@@ -95,6 +103,10 @@ class TorchHost(Host):
         ]
         return padding + super().masks(Batch((), named), outputs)
 
+    def masks_within(self, name: str, batch: Batch) -> list[Any]:
+        """Return the masks of a batch's real positions, those of a module's output first."""
+        return self.masks(batch, None)
+
     @property
     def fast_dtype(self) -> str | None:
         device = self.like.device.type
@@ -113,7 +125,11 @@ class TorchHost(Host):
         return surgery.copied(model, {}, share=True).eval()
 
     def assemble(self, layers: Mapping[Use, Any]) -> Any:
-        return with_layers(self.model, {use.name: layer for use, layer in layers.items()})
+        return self.finished(with_layers(self.model, {use.name: x for use, x in layers.items()}))
+
+    def finished(self, small: Any) -> Any:
+        """Return a compressed model as users get it."""
+        return small
 
     def arrays(self, model: Any) -> list[Any]:
         return list(model.parameters())

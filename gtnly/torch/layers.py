@@ -96,7 +96,7 @@ class Compressed(StandIn, Wrapped):
         y: torch.Tensor = self._guest(self._arrays(), False, None, input)
         if getattr(self, "padding_idx", None) is not None and y.requires_grad:
             y = torch.where((input == self.padding_idx)[..., None], y.detach(), y)
-        return y
+        return self._handed_over(y)
 
     def rebuilt(self) -> torch.Tensor:
         operator = operator_of(self._guest.blueprint.build(self._arrays()))

@@ -86,6 +86,7 @@ def _filled(like: Any, contents: dict[str, Any], arrays: dict[str, Any]) -> Any:
             raise FormatError(f"`like` is another model: the saved one has no {name}.")
         x = arrays[names[name]]
         if isinstance(holder[key], torch.nn.Parameter):
+            x = x.reshape(1) if not x.ndim and holder[key].shape == (1,) else x
             if x.shape != holder[key].shape:
                 raise FormatError(
                     f"`like` is another model: its {name} has the shape "

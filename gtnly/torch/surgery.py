@@ -31,6 +31,13 @@ def copied(model: Any, replacements: Mapping[Any, Any], share: bool = False) -> 
     return result
 
 
+def moved(model: Any, device: str | torch.device) -> Any:
+    """Return a copy on a device. A parameter that is there already is shared."""
+    plain = filter(is_plain, model.parameters())
+    there = {x: torch.nn.Parameter(x.detach().to(device), x.requires_grad) for x in plain}
+    return copied(model, there).to(device)
+
+
 def is_plain(x: Any) -> bool:
     return type(x) is torch.nn.Parameter and x.is_floating_point()
 

@@ -6,6 +6,7 @@ import textwrap
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from gtnly import backend
 from gtnly.hosting import Guest
@@ -21,6 +22,8 @@ class Wrapped(torch.nn.Module):
         trainable = model.parameters(trainable=True)
         self._guest = Guest(model)
         self._places: list[tuple[str, ...]] = []
+        #: The parameters that are single numbers. FSDP can shard them only as vectors.
+        self._scalars: list[int] = []
         for path, array in model.state().items():
             owner, place = self, []
             *folders, leaf = path.split(".")
@@ -31,6 +34,8 @@ class Wrapped(torch.nn.Module):
                 owner = getattr(owner, place[-1])
             name = _free_name(owner, leaf, reuse=False)
             if path in self._guest.parameters:
+                self._scalars += [len(self._places)] * (not array.ndim)
+                array = array if array.ndim else array.reshape(1).clone()
                 owner.register_parameter(name, torch.nn.Parameter(array, path in trainable))
             else:
                 owner.register_buffer(name, array)
@@ -43,14 +48,25 @@ class Wrapped(torch.nn.Module):
             for name in place:
                 item = getattr(item, name)
             arrays.append(item)
+        for n in self._scalars:
+            arrays[n] = arrays[n][0]
         return arrays
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        for key in state.keys() & {prefix + ".".join(self._places[n]) for n in self._scalars}:
+            state[key] = state[key] if state[key].ndim else state[key].reshape(1)
+        super()._load_from_state_dict(state, prefix, *args)
 
     def forward(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         # The first input is named so that exporters take `dynamic_shapes` in the usual form.
         args, key = args if x is None else (x, *args), None
         if self.training and self._guest.draws:  # from torch's generator, as its dropout is
             key = torch.randint(2**31 - 1, (), dtype=torch.int32)
-        return self._guest(self._arrays(), self.training, key, *args, **kwargs)
+        return self._handed_over(self._guest(self._arrays(), self.training, key, *args, **kwargs))
+
+    def _handed_over(self, y: Any) -> Any:
+        """FSDP loses its hook on an output that is a view, if that is then changed in place."""
+        return tree_map_only(torch.Tensor, torch.clone, y) if hasattr(type(self), "unshard") else y
 
     def __repr__(self) -> str:
         table = str(self._guest.blueprint.build(self._arrays()))

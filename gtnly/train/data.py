@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
@@ -11,7 +12,9 @@ import numpy as np
 
 from gtnly import backend, ops
 from gtnly.backend import Array
+from gtnly.teams import Team
 from gtnly.train.feeder import Feeder, count_samples
+from gtnly.train.sharing import Division, Portions, all_alike, digest
 
 #: Data of up to this many numbers (512 MiB in float32) may be copied to the backend whole.
 MAX_RESIDENT = 2**27
@@ -36,10 +39,16 @@ class Run(NamedTuple):
     gaps: bool
     #: For the epoch's usual shape, which is worth compiling for, the most batches in a run.
     capacity: int
+    #: With several workers, `rows` are this process's, and these say what they count for.
+    portions: Portions = Portions()
 
     def part(self, chosen: slice) -> Run:
-        rows = None if self.rows is None else self.rows[chosen]
-        return self._replace(rows=rows, weights=self.weights[chosen], numbers=self.numbers[chosen])
+        return self._replace(
+            rows=None if self.rows is None else self.rows[chosen],
+            weights=self.weights[chosen],
+            numbers=self.numbers[chosen],
+            portions=self.portions.part(chosen),
+        )
 
     def batch(self, i: int, feeder: Feeder) -> list[Array]:
         return [x if self.rows is None else feeder.gather(x, self.rows[i]) for x in self.sources]
@@ -59,12 +68,17 @@ class Arrays:
         missing = np.isnan(self.targets).sum(axis=tuple(range(1, self.targets.ndim)))
         self.present, self.gaps = self.targets[0].size - missing, bool(missing.any())
         self._y = y
+        #: How workers share each batch, if there are several.
+        self.division: Division | None = None
         self._resident: list[Array] = []
         check(self)
 
     @property
     def batches(self) -> int:
         return -(-self.samples // self.batch_size)
+
+    def digest(self) -> np.ndarray:
+        return digest([*self.inputs, self.targets])
 
     def enlarge_batches(self) -> None:
         """Take up to eight small batches at once, which is safe when no gradient is kept."""
@@ -85,14 +99,17 @@ class Arrays:
         small = self.samples * self.sample_size <= MAX_RESIDENT and not views
         if not self._resident and (small or self.batches == 1):
             self.make_resident(self.inputs)
-        if self.batches == 1:
+        if self.batches == 1 and self.division is None:
             weights, numbers = self.present.sum(keepdims=True), np.zeros(1, int)
             if weights:
                 yield Run(self._resident, self.keywords, None, weights, numbers, self.gaps, 1)
             return
         order = np.arange(self.samples) if shuffle is None else shuffle.permutation(self.samples)
         whole = self.samples // self.batch_size
-        fitting = _RUN_NUMBERS // max(1, self.batch_size * self.sample_size + overhead)
+        step = max(1, self.batch_size * self.sample_size)
+        fitting = _RUN_NUMBERS // (step + overhead)
+        if self.feeder.accelerated:  # the host waits after each run, so only its data limits one
+            fitting = _RUN_BATCHES if self._resident else _RUN_NUMBERS // step
         capacity = max(1, min(fitting, _RUN_BATCHES, whole))
         yield from self._cut(order[: whole * self.batch_size].reshape(whole, -1), 0, capacity)
         yield from self._cut(order[None, whole * self.batch_size :], whole, 0)
@@ -102,14 +119,17 @@ class Arrays:
         useful, length = np.flatnonzero(weights), max(capacity, 1)
         for start in range(0, len(useful), length):
             chosen = useful[start : start + length]
-            sources, rows = self._resident, batches[chosen]
-            if not sources:  # fetch the run's rows, repeated if need be to fill the usual shape
-                wanted = np.resize(rows, length * rows.shape[1])
-                sources = [self.feeder.gather(x, wanted) for x in (*self.inputs, self._y)]
-                rows = np.arange(rows.size).reshape(rows.shape)
-            yield Run(
-                sources, self.keywords, rows, weights[chosen], first + chosen, self.gaps, capacity
-            )
+            yield self.run(batches[chosen], weights[chosen], first + chosen, capacity)
+
+    def run(self, rows: np.ndarray, weights: np.ndarray, numbers: np.ndarray, capacity: int) -> Run:
+        sources, portions = self._resident, Portions()
+        if self.division is not None:
+            rows, portions = self.division.cut(rows, self.present)
+        if not sources:  # fetch the run's rows, repeated if need be to fill the usual shape
+            wanted = np.resize(rows, max(capacity, 1) * rows.shape[1])
+            sources = [self.feeder.gather(x, wanted) for x in (*self.inputs, self._y)]
+            rows = np.arange(rows.size).reshape(rows.shape)
+        return Run(sources, self.keywords, rows, weights, numbers, self.gaps, capacity, portions)
 
 
 class Stream:
@@ -117,35 +137,70 @@ class Stream:
 
     samples = batch_size = None
 
-    def __init__(self, feeder: Feeder, source: Any, check: Check) -> None:
-        self.feeder, self.source, self.check = feeder, source, check
-        self.batches = None
+    def __init__(self, feeder: Feeder, source: Any, check: Check, team: Team) -> None:
+        self.feeder, self.source, self.check, self.team = feeder, source, check, team
+        count = 0
         with suppress(TypeError):  # a loader over a stream has the method, but no length
-            self.batches = len(source) if isinstance(source, Sized) else None
+            count = len(source) if isinstance(source, Sized) else 0
+        self.batches = max(team.gathered(count)) or None
 
     def runs(self, shuffle: np.random.Generator | None, overhead: int = 0) -> Iterator[Run]:
         usual = None
-        for number, pair in enumerate(
-            self.source if isinstance(self.source, Iterable) else self.source()
-        ):
+        for number, run in self._alone() if self.team.alone else self._shared():
+            shapes = [tuple(x.shape) for x in run.sources], run.portions.spans
+            usual = usual or shapes
+            yield run._replace(
+                numbers=np.array([number]), capacity=run.capacity * (shapes == usual)
+            )
+
+    def _read(self) -> Iterator[Arrays]:
+        for pair in self.source if isinstance(self.source, Iterable) else self.source():
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise TypeError(
                     f"Each batch must be a pair (inputs, targets); got {type(pair).__name__}."
                 )
-            for run in Arrays(self.feeder, pair[0], pair[1], 2**62, self.check).runs(None):
-                shapes = [tuple(x.shape) for x in run.sources]
-                usual = usual or shapes
-                yield run._replace(numbers=np.array([number]), capacity=int(shapes == usual))
+            yield Arrays(self.feeder, pair[0], pair[1], 2**62, self.check)
+
+    def _alone(self) -> Iterator[tuple[int, Run]]:
+        return ((n, run) for n, batch in enumerate(self._read()) for run in batch.runs(None))
+
+    def _shared(self) -> Iterator[tuple[int, Run]]:
+        """Divide a batch that every process has. If theirs differ, they are its parts already."""
+        team, batches, held = self.team, self._read(), None
+        for number in itertools.count():
+            batch = next(batches, None)
+            own = 0 if batch is None else int(batch.present.sum())
+            held = batch if own else held or batch  # whose rows stand in when this has no targets
+            seen = team.gathered((batch and batch.digest(), own, held is not None))
+            digests, counts, ready = zip(*seen, strict=True)
+            if all(x is None for x in digests):
+                return
+            if held is None or not all(ready):
+                raise ValueError("A worker has no batch at all, while another has.")
+            if not any(counts):
+                continue
+            same, total = all_alike(digests), sum(counts)
+            apart = Division(range(team.replicas), team.replicas, own / total)
+            held.division, weights = Division.among(team) if same else apart, own if same else total
+            rows = np.arange(held.samples)[None]
+            yield number, held.run(rows, np.array([weights]), np.zeros(1, int), int(same))
 
 
 def dataset(
-    feeder: Feeder, data: Any, batch_size: int, passes: int, check: Check
+    feeder: Feeder, data: Any, batch_size: int, passes: int, check: Check, team: Team
 ) -> Arrays | Stream:
     """Tell a pair of arrays from an iterable of batches."""
     if isinstance(data, tuple | list) and len(data) == 2 and not _is_batch(data[1]):
         arrays = Arrays(feeder, data[0], data[1], batch_size, check)
+        if team.size > 1 and not all_alike(team.gathered(arrays.digest())):
+            raise ValueError(
+                "The workers were given different arrays. Give each the whole data, and seed "
+                "whatever makes or splits it; gt.fit divides every batch among them. For each to "
+                "train a model of its own, pass distributed=False."
+            )
         if not arrays.present.any():
             raise ValueError("There is nothing to score: every target is NaN.")
+        arrays.division = Division.among(team)
         return arrays
     if (
         backend.find(data)
@@ -161,7 +216,7 @@ def dataset(
             "The data is an iterator, which would be empty after the first epoch. Pass a list, a "
             "loader, or a function that returns a new iterator."
         )
-    return Stream(feeder, data, check)
+    return Stream(feeder, data, check, team)
 
 
 def _is_batch(value: Any) -> bool:

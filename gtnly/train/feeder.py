@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,10 @@ from gtnly.backend import Array
 from gtnly.module import Module
 
 
+class OnHost(np.ndarray):
+    """An input that the model reads as a NumPy array, and that is therefore never uploaded."""
+
+
 class Feeder:
     """Puts data on a model's backend and device."""
 
@@ -21,6 +26,7 @@ class Feeder:
         floats = [x for x in model.state().values() if ops.is_floating(x)]
         self.backend = backend.get(model.backend)
         self.like = floats[0] if floats else None
+        self.accelerated = self.like is not None and self.backend.accelerated(self.like)
         #: The dtype of real-valued data, of the loss, and of the optimiser's state.
         self.dtype = "float64" if any(ops.dtype(x) == "float64" for x in floats) else "float32"
 
@@ -42,9 +48,20 @@ class Feeder:
     def inputs(self, x: Any) -> tuple[tuple[str, ...], list[Array]]:
         """Return the keywords and sources of one array, a tuple of them, or a dict."""
         values = x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple) else [x]
-        return tuple(x) if isinstance(x, Mapping) else (), [self.source(v) for v in values]
+        keywords, sources = (
+            tuple(x) if isinstance(x, Mapping) else (),
+            list(map(self.source, values)),
+        )
+        if self.accelerated and self.model.structure:
+            names = keywords or inspect.signature(self.model.forward).parameters
+            for n, name in zip(range(len(sources)), names, strict=False):
+                if name in self.model.structure:
+                    sources[n] = ops.to_numpy(sources[n]).view(OnHost)
+        return keywords, sources
 
     def upload(self, x: Array) -> Array:
+        if isinstance(x, OnHost):
+            return x
         if not isinstance(x, np.ndarray):
             return ops.cast(x, self.dtype) if ops.is_floating(x) else x
         dtype = self.dtype if x.dtype.kind == "f" else x.dtype.name

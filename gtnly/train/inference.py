@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gtnly import checks, ops, tree
+from gtnly import backend, checks, ops, tree
 from gtnly.module import Module, require_module
+from gtnly.teams import Team
 from gtnly.train.data import Arrays, Check, Stream, dataset
 from gtnly.train.feeder import Feeder, count_samples
 from gtnly.train.losses import Measure
 from gtnly.train.scorer import Scorer
+from gtnly.train.sharing import pieces
 
 
 @contextmanager
@@ -27,6 +29,12 @@ def mode(model: Module, training: bool) -> Iterator[None]:
     finally:
         for module, flag in before:
             module.training = flag
+
+
+@contextmanager
+def _inferring(feeder: Feeder) -> Iterator[None]:
+    with mode(feeder.model, False), backend.beside(feeder.like), feeder.backend.no_gradients():
+        yield
 
 
 def predict(model: Module, x: Any, batch_size: int = 256) -> Any:
@@ -48,7 +56,7 @@ def predict(model: Module, x: Any, batch_size: int = 256) -> Any:
     feeder, batch_size = Feeder(model), checks.count(batch_size, "batch_size")
     keywords, inputs = feeder.inputs(x)
     parts = []
-    with mode(model, training=False), feeder.backend.no_gradients():
+    with _inferring(feeder):
         for start in range(0, max(count_samples(inputs), 1), batch_size):
             batch = [feeder.upload(x[start : start + batch_size]) for x in inputs]
             output = feeder.call(keywords, batch)
@@ -79,22 +87,27 @@ def evaluate(
     require_module(model, "gt.evaluate")
     feeder, scorer = Feeder(model), Scorer(model, loss, metrics)
     batch_size = checks.count(batch_size, "batch_size")
-    return score(feeder, scorer, dataset(feeder, data, batch_size, 1, checker(feeder, scorer)))
+    batches = dataset(feeder, data, batch_size, 1, checker(feeder, scorer), Team())
+    return score(feeder, scorer, batches, Team())
 
 
 def score(
-    feeder: Feeder, scorer: Scorer, data: Arrays | Stream, limit: int | None = None
+    feeder: Feeder, scorer: Scorer, data: Arrays | Stream, team: Team, limit: int | None = None
 ) -> dict[str, float]:
     """Return the scores over the data, or over its first `limit` batches."""
     scores, weights = [], []
     batches = ((run, i) for run in data.runs(None) for i in range(len(run.weights)))
-    with mode(feeder.model, False), feeder.backend.no_gradients(), np.errstate(all="ignore"):
+    with _inferring(feeder), feeder.backend.deferred_checks(), np.errstate(all="ignore"):
         for run, i in islice(batches, limit):
-            *inputs, targets = run.batch(i, feeder)
-            output = feeder.call(run.keywords, inputs)
-            scores.append(np.array([float(x) for x in scorer(output, targets, run.gaps)]))
-            weights.append(run.weights[i])
-    return scorer.summarise(scores, weights)
+            spans, shares = run.portions
+            for *inputs, targets in pieces(spans, run.batch(i, feeder)):
+                scores.append(scorer(feeder.call(run.keywords, inputs), targets, run.gaps))
+            weights += list(run.weights[i] * (np.ones(1) if shares is None else shares[i]))
+    own = [
+        (list(map(float, x)), weight) for x, weight in zip(scores, weights, strict=True) if weight
+    ]
+    rows = [row for part in team.gathered(own) for row in part]
+    return scorer.summarise([x for x, _ in rows], [weight for _, weight in rows])
 
 
 def checker(feeder: Feeder, scorer: Scorer) -> Check:
@@ -104,7 +117,7 @@ def checker(feeder: Feeder, scorer: Scorer) -> Check:
     def check(data: Arrays) -> None:
         key = tuple(tuple(x.shape[1:]) for x in data.inputs)
         if scorer.needs_output_shape and key not in shapes:
-            with mode(feeder.model, training=False), feeder.backend.no_gradients():
+            with _inferring(feeder):
                 first = [feeder.upload(x[: data.batch_size]) for x in data.inputs]
                 shapes[key] = tuple(feeder.call(data.keywords, first).shape)
         scorer.check_targets(data.targets, shapes.get(key, ()))

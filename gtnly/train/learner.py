@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from gtnly import backend, ops
-from gtnly.autodiff import differentiate
+from gtnly import ops
 from gtnly.backend import Array
 from gtnly.gradients import Weights
 from gtnly.module import Module
-from gtnly.random import Noise
+from gtnly.random import Noise, Span
+from gtnly.teams import Team
 from gtnly.train.data import Run
-from gtnly.train.feeder import Feeder
+from gtnly.train.feeder import Feeder, OnHost
 from gtnly.train.optimizers import Optimizer
 from gtnly.train.purity import Fingerprint
 from gtnly.train.scorer import Scorer
+from gtnly.train.sharing import pieces
 from gtnly.train.trainer import Work, trainer_for
 
 
@@ -44,6 +45,16 @@ class _Leg(NamedTuple):
     keys: np.ndarray
 
 
+class _Variant(NamedTuple):
+    """All that a step depends on, besides its arrays."""
+
+    keywords: tuple[str, ...]
+    gaps: bool
+    #: How many inputs a batch has.
+    inputs: int
+    spans: tuple[Span, ...]
+
+
 class Learner:
     """Trains a model's weights as one vector.
 
@@ -56,10 +67,13 @@ class Learner:
         scorer: Scorer,
         optimizer: Optimizer,
         clip: float | None,
-        compile: bool | None,
+        compile: bool | str | None,
+        mixed: bool,
+        team: Team,
     ) -> None:
         self.model, self.feeder, self.scorer = feeder.model, feeder, scorer
         self.optimizer, self.clip, self.compile = optimizer, clip, compile
+        self.mixed, self.team = mixed, team
         self._fingerprint: Fingerprint | None = None
         self._layout: list[tuple[str, tuple[int, ...]]] = []
         self._previous: _Leg | None = None
@@ -67,6 +81,8 @@ class Learner:
 
     def read_model(self) -> None:
         """Take up the model as it is now, since a callback may have changed it."""
+        if self.team.size > 1:  # an unseeded script gives each worker other weights
+            self.model.load_state(self.team.broadcast(self.model.state()))
         self.weights = Weights(self.model)
         arrays = self.weights.arrays
         layout = [
@@ -82,10 +98,11 @@ class Learner:
             self.state = State([flat, *moments], self.state.steps)
         fingerprint = Fingerprint(self.model, self.scorer.custom)
         if fingerprint != self._fingerprint:
-            self.trainer = trainer_for(self.feeder.backend)
+            self.trainer = trainer_for(self.feeder.backend, self.compile == "jit", self.team.alone)
         self._fingerprint = fingerprint
         records = fingerprint.pure and self.optimizer.records(self._shapes)
-        self._compiles = records if self.compile is None else self.compile
+        self._compiles = records if self.compile is None else bool(self.compile)
+        self._compiles &= not self.mixed or self.compile == "jit"  # the tape cannot see autocast
         self._noisy = [m for m in self.model.modules().values() if hasattr(type(m), "noise")]
 
     @property
@@ -99,9 +116,9 @@ class Learner:
 
     def learn(self, run: Run, rates: np.ndarray, keys: np.ndarray, epoch: int) -> np.ndarray:
         """Take a step for each batch, and return their scores."""
-        if self._compiles:
+        if self._compiles or self.feeder.accelerated:
             return self._checked(_Leg(self.state, run, rates, keys), epoch)
-        # Python code may not do the same twice, so each of its steps is checked as it is taken.
+        # Python code may not do the same twice, so on the host each step is checked as it is taken.
         singles = (slice(i, i + 1) for i in range(len(rates)))
         return np.concatenate(
             [
@@ -124,7 +141,7 @@ class Learner:
         culprit = min(finite, len(scores) - 1)
         if not finite and self._previous:
             leg, finite = self._previous, len(self._previous.rates)
-        state = self._advanced(leg, finite - 1)[0] if finite > 1 else leg.start
+        state = self._advanced(leg, finite - 1)[0] if finite > 1 and self._compiles else leg.start
         self.state = state if _finite(state.vectors[0]) else leg.start
         inputs = [x for i in {max(0, culprit - 1), culprit} for x in run.batch(i, self.feeder)[:-1]]
         advice = "Lower the learning rate, set clip, or scale the data."
@@ -140,39 +157,62 @@ class Learner:
         """Return the state after a leg's first `count` steps, and their scores."""
         start, run, upload = leg.start, leg.run, self.feeder.upload
         scalars = self.optimizer.scalars(start.steps + 1 + np.arange(count), leg.rates[:count])
-        rows = None if run.rows is None else upload(run.rows[:count])
-        work = Work(run.sources, rows, [upload(x) for x in (leg.keys[:count], *scalars)])
-        variant = run.keywords, run.gaps, len(run.sources) - 1
+        spans, shares = run.portions.part(slice(count))
+        columns = [leg.keys[:count], *(() if shares is None else shares.T), *scalars]
+        sources, rows = run.sources, None
+        if run.rows is not None:
+            sources = [x[run.rows] if isinstance(x, OnHost) else x for x in sources]
+            rows = upload(run.rows[:count])
+        work = Work(sources, rows, list(map(upload, columns)))
+        variant = _Variant(run.keywords, run.gaps, len(sources) - 1, spans)
         capacity = run.capacity if self._compiles else 0
         vectors, scores = self.trainer.run(
-            partial(self._step, *variant), variant, start.vectors, work, capacity
+            partial(self._step, variant), variant, start.vectors, work, capacity
         )
         return State(vectors, start.steps + count), scores
 
-    def _step(
-        self, keywords: tuple[str, ...], gaps: bool, inputs: int, *arguments: Array
-    ) -> list[Array]:
-        """Take (*state, *inputs, targets, key, *scalars) to (*state, scores)."""
-        size = len(self.state.vectors)
-        state, batch = arguments[:size], arguments[size : size + inputs]
-        targets, key, *scalars = arguments[size + inputs :]
+    def _step(self, variant: _Variant, *arguments: Array) -> list[Array]:
+        """Take (*state, *inputs, targets, key, *shares, *scalars) to (*state, scores)."""
+        rest = iter(arguments)
+        state, batch, (key,), shares = (
+            list(islice(rest, n))
+            for n in (len(self.state.vectors), variant.inputs + 1, 1, len(variant.spans))
+        )
 
-        def objective(arrays: list[Array]) -> tuple[Array, list[Array]]:
-            with self.weights.swapped(arrays), _drawing(self._noisy, Noise(key)):
-                loss, *metrics = self.scorer(self.feeder.call(keywords, batch), targets, gaps)
+        def objective(
+            n: int, piece: Sequence[Array], arrays: list[Array]
+        ) -> tuple[Array, list[Array]]:
+            if not shares:
+                loss, *metrics = self._scores(variant, None, key, *piece, *arrays)
+                return loss, metrics
+            span = variant.spans[n]
+            own = self.trainer.on_replica(partial(self._scores, variant, span), (variant, span))
+            loss, *metrics = (
+                ops.cast_like(x, shares[n]) * shares[n] for x in own(key, *piece, *arrays)
+            )
             return loss, metrics
 
-        loss, metrics, gradients = differentiate(
-            backend.of(state[0]), objective, self._split(state[0])
-        )
+        objectives = [partial(objective, *x) for x in enumerate(pieces(variant.spans, batch))]
+        loss, metrics, gradients = self.team.differentiate(objectives, self._split(state[0]))
         gradient = self._flattened(gradients)
         if self.clip is not None:
             norm = ops.sqrt(ops.sum(gradient * gradient))
             gradient = gradient * (self.clip / ops.maximum(norm, self.clip))
         return [
-            *self.optimizer.step(state, gradient, self._shapes, *scalars),
+            *self.optimizer.step(state, gradient, self._shapes, *rest),
             self._flattened([loss, *metrics]),
         ]
+
+    def _scores(
+        self, variant: _Variant, span: Span | None, key: Array, *arguments: Array
+    ) -> list[Array]:
+        """Take (*inputs, targets, *weights) to the loss and the metrics."""
+        feeder, inputs = self.feeder, arguments[: variant.inputs]
+        targets, *weights = arguments[variant.inputs :]
+        with self.weights.swapped(weights), _drawing(self._noisy, Noise(key, span)):
+            with feeder.backend.mixed_precision(feeder.like) if self.mixed else nullcontext():
+                output = feeder.call(variant.keywords, inputs)
+            return self.scorer(output, targets, variant.gaps)
 
     def _flattened(self, arrays: Sequence[Array]) -> Array:
         return ops.concatenate([ops.reshape(ops.cast(x, self.feeder.dtype), (-1,)) for x in arrays])

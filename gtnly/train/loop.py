@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gtnly import checks, random
+from gtnly import backend, checks, random
 from gtnly.module import Module, require_module
 from gtnly.storage import folder
+from gtnly.teams import Team, team_for
 from gtnly.train.data import Arrays, Stream, dataset
 from gtnly.train.feeder import Feeder
 from gtnly.train.inference import checker, mode, score
@@ -48,7 +49,10 @@ def fit(
     checkpoint: str | PathLike[str] | None = None,
     resume: bool = False,
     progress: bool | None = None,
-    compile: bool | None = None,
+    compile: bool | Literal["jit"] | None = None,
+    device: Any = None,
+    mixed_precision: bool = False,
+    distributed: bool = True,
 ) -> History:
     """Train a model in place, on its own backend.
 
@@ -90,9 +94,17 @@ def fit(
         Carry on from `checkpoint`, if it exists, exactly as the run would have gone.
     progress : bool, optional
         Whether to show a progress bar; by default, on a terminal.
-    compile : bool, optional
+    compile : bool or "jit", optional
         Whether to record the step once and repeat it. By default that is done unless your own
-        Python code might act differently from step to step.
+        Python code might act differently from step to step. ``"jit"`` hands the step to XLA, or to
+        `torch.compile`, which on a GPU replays it as a CUDA graph.
+    device : str, optional
+        Such as ``"cuda"``. The model is moved there first, and stays there.
+    mixed_precision : bool
+        On PyTorch: multiply in bfloat16, while the weights and the loss stay as they are.
+    distributed : bool
+        Whether, under torchrun or a tf.distribute strategy, the workers share each batch. All
+        must then make the same call.
 
     Returns
     -------
@@ -116,74 +128,98 @@ def fit(
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     if not all(map(callable, callbacks)):
         raise TypeError("Each callback must be a function of (model, history).")
-    feeder, scorer, schedule = Feeder(model), Scorer(model, loss, metrics), schedule_for(schedule)
+    if compile not in (None, True, False, "jit"):
+        raise ValueError(f"compile must be True, False or 'jit'; got {compile!r}.")
+    if checkpoint is None and resume:
+        raise ValueError("resume=True needs the folder to resume from, as checkpoint=.")
+    scorer, schedule = Scorer(model, loss, metrics), schedule_for(schedule)
     optimizer = optimizer_for(optimizer, lr)
     clip = None if clip is None else checks.number(clip, "clip", "(0, inf)")
     stopping = EarlyStopping(patience, monitor, maximize, scorer, validation is not None)
+    feeder = Feeder(model if device is None else Module.to(model, device))
+    team = team_for(feeder.like, distributed)
 
-    check = checker(feeder, scorer)
-    train = dataset(feeder, data, batch_size, epochs, check)
-    if validation is not None:
-        validation = dataset(feeder, validation, batch_size, epochs, check)
+    with backend.beside(feeder.like):
+        check = checker(feeder, scorer)
+        train = dataset(feeder, data, batch_size, epochs, check, team)
+        if validation is not None:
+            validation = dataset(feeder, validation, batch_size, epochs, check, team)
         if isinstance(validation, Arrays):
             if not scorer.custom:
                 validation.enlarge_batches()
-            score(feeder, scorer, validation, limit=1)  # find a mistake before training, not after
+            score(feeder, scorer, validation, team, limit=1)  # find a mistake before training
+        learner = Learner(feeder, scorer, optimizer, clip, compile, mixed_precision, team)
+        record = _opened(checkpoint, resume, learner, train, stopping.names)
+        history, preshifted = record.history, Preshift(model, train)
 
-    learner = Learner(feeder, scorer, optimizer, clip, compile)
+        with (
+            mode(model, training=True),
+            _bar(history.epochs, epochs, team.leads and progress) as bar,
+        ):
+            while history.epochs < epochs and not stopping.is_due(history):
+                with preshifted():
+                    scores = _epoch(learner, train, record, epochs, schedule, shuffle, bar)
+                if validation is not None:
+                    scores |= _validated(feeder, scorer, validation, team)
+                for name, value in scores.items():
+                    history.setdefault(name, []).append(value)
+                bar.set_postfix(scores, refresh=False)
+                stopping.note(record, model)
+                answers = [callback(model, history) for callback in callbacks]
+                if callbacks:
+                    learner.read_model()
+                if checkpoint is not None:
+                    record.save(checkpoint, learner)
+                if any(team.gathered(any(x is True or x is np.True_ for x in answers))):
+                    break
+    if record.best and patience is not None:
+        model.load_state(record.best)
+    return history
+
+
+def _opened(
+    checkpoint: str | PathLike[str] | None,
+    resume: bool,
+    learner: Learner,
+    data: Arrays | Stream,
+    scores: list[str],
+) -> Record:
+    """Return a new record, or the checkpoint's."""
     settings = {
-        "samples": train.samples,
-        "batch_size": train.batch_size,
-        "scores": stopping.names,
-        "optimizer": optimizer.name,
+        "samples": data.samples,
+        "batch_size": data.batch_size,
+        "scores": scores,
+        "optimizer": learner.optimizer.name,
     }
-    record = Record(int(random.generator().integers(2**63)), settings)
-    if checkpoint is None and resume:
-        raise ValueError("resume=True needs the folder to resume from, as checkpoint=.")
-    if checkpoint is not None and folder.holds_model(checkpoint):
+    record = Record(learner.team.broadcast(int(random.generator().integers(2**63))), settings)
+    if checkpoint is not None and learner.team.led(lambda: folder.holds_model(checkpoint)):
         if not resume:
             raise ValueError(
                 f"{str(checkpoint)!r} already holds a model. Pass resume=True to carry on from "
                 "it, or choose another folder."
             )
         record.resume(checkpoint, learner)
+    return record
 
+
+def _bar(done: int, epochs: int, shown: bool | None) -> Any:
     from tqdm import tqdm  # slow to import, and only needed here
 
-    history, preshifted = record.history, Preshift(model, train)
-    hidden = None if progress is None else not progress
     layout = "{l_bar}{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
-    with (
-        mode(model, training=True),
-        tqdm(total=epochs, initial=history.epochs, disable=hidden, bar_format=layout) as bar,
-    ):
-        while history.epochs < epochs and not stopping.is_due(history):
-            with preshifted():
-                scores = _epoch(learner, train, record, epochs, schedule, shuffle, bar)
-            if validation is not None:
-                scores |= {
-                    f"val_{name}": x for name, x in score(feeder, scorer, validation).items()
-                }
-                if not math.isfinite(scores["val_loss"]):
-                    raise DivergenceError(
-                        "The validation loss is NaN or infinite, although the training loss is "
-                        "not. "
-                        "Do the validation inputs have gaps? The model keeps its weights."
-                    )
-            for name, value in scores.items():
-                history.setdefault(name, []).append(value)
-            bar.set_postfix(scores, refresh=False)
-            stopping.note(record, model)
-            stop = [callback(model, history) for callback in callbacks]
-            if callbacks:
-                learner.read_model()
-            if checkpoint is not None:
-                record.save(checkpoint, learner)
-            if any(isinstance(x, bool | np.bool_) and x for x in stop):
-                break
-    if record.best and patience is not None:
-        model.load_state(record.best)
-    return history
+    hidden = None if shown is None else not shown
+    return tqdm(total=epochs, initial=done, disable=hidden, bar_format=layout)
+
+
+def _validated(
+    feeder: Feeder, scorer: Scorer, data: Arrays | Stream, team: Team
+) -> dict[str, float]:
+    scores = score(feeder, scorer, data, team)
+    if not math.isfinite(scores["loss"]):
+        raise DivergenceError(
+            "The validation loss is NaN or infinite, although the training loss is not. Do the "
+            "validation inputs have gaps? The model keeps its weights."
+        )
+    return {f"val_{name}": x for name, x in scores.items()}
 
 
 def _epoch(

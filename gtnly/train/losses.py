@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
 from gtnly import checks, ops
 from gtnly.backend import Array
 
@@ -81,7 +79,7 @@ def _class_shares(logits: Array, target: Array) -> Array:
     if tuple(target.shape) == tuple(logits.shape):
         return ops.cast_like(target, logits)
     labels = _aligned(ops.narrow(logits, -1, 0, 1), target)
-    classes = ops.tensor(np.arange(logits.shape[-1], dtype="float64"), like=logits)
+    classes = ops.cast_like(ops.arange(logits.shape[-1], logits), logits)
     return ops.cast_like(ops.equal(labels, classes), logits)
 
 

@@ -47,11 +47,12 @@ class Record:
         arrays |= {f"optimizer/{i}": x for i, x in enumerate(learner.state.vectors)}
         training = {"seed": self.seed, "settings": self.settings, "steps": learner.state.steps}
         training |= {"history": self.history, "best_epoch": self.history.best_epoch}
-        folder.write(path, {"modules": modules, "training": training}, arrays)
+        contents = {"modules": modules, "training": training}
+        learner.team.led(lambda: folder.write(path, contents, arrays))
 
     def resume(self, path: str | PathLike[str], learner: Learner) -> None:
         """Put this record, the learner and its model into a checkpoint's state."""
-        contents, arrays = folder.read(path, learner.feeder.backend)
+        contents, arrays = learner.team.led(lambda: folder.read(path, learner.feeder.backend))
         if "training" not in contents:
             raise FormatError(f"{str(path)!r} holds a model, but not the state of its training.")
         arrays = {k: ops.tensor(x, ops.dtype(x), learner.feeder.like) for k, x in arrays.items()}

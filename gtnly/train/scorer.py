@@ -74,7 +74,7 @@ class Scorer:
         count = ops.sum(ops.cast_like(present, values))
         return ops.sum(ops.where(present, values, 0.0)) / ops.maximum(count, 1.0)
 
-    def summarise(self, scores: Sequence[np.ndarray], weights: Sequence[float]) -> dict[str, float]:
+    def summarise(self, scores: Sequence[Any], weights: Sequence[float]) -> dict[str, float]:
         """Average the scores of batches, each by its number of targets."""
         if not weights:
             raise ValueError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import tensorflow as tf
 
@@ -19,15 +19,19 @@ _SMALL, _SHORT = 2**18, 1500
 
 
 class TensorFlowTrainer(Trainer):
+    has_compiler = True
+
     def compile(
         self, step: Step, state: Sequence[Array], example: Sequence[Array], capacity: int
     ) -> Steps:
-        one = tf.function(step, autograph=False).get_concrete_function(*state, *example)
+        forced = self.jit and self.alone  # XLA cannot span devices
+        traced = tf.function(step, autograph=False, jit_compile=forced or None)
+        one = traced.get_concrete_function(*state, *example)
         kinds = [operation.type for operation in one.graph.get_operations()]
-        small = (
-            sum(math.prod(x.shape) for x in (state[0], *example)) <= _SMALL and len(kinds) <= _SHORT
-        )
-        xla = small and not any(word in kind for kind in set(kinds) for word in _NOT_FOR_XLA)
+        small = sum(math.prod(x.shape) for x in (state[0], *example)) <= _SMALL
+        pays = (small or self.backend.accelerated(state[0])) and len(kinds) <= _SHORT
+        suits = not any(word in kind for kind in set(kinds) for word in _NOT_FOR_XLA)
+        xla = forced or (pays and suits and self.alone)
 
         def loop(state: list[Array], work: Work, count: Array) -> Array:
             def body(i: Array, state: list[Array], scores: Array) -> tuple[Array, ...]:
@@ -51,13 +55,18 @@ class TensorFlowTrainer(Trainer):
             try:
                 state, scores = compiled(list(state), work, tf.constant(count))
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-                if not xla:
+                if forced or not xla:
                     raise
                 compiled = tf.function(loop, autograph=False)  # the user's code is beyond XLA
                 state, scores = compiled(list(state), work, tf.constant(count))
             return state, scores.numpy()[:count]
 
         return steps
+
+    def on_replica(self, function: Step, variant: Hashable) -> Step:
+        if self.jit and variant not in self._parts:
+            self._parts[variant] = tf.function(function, autograph=False, jit_compile=True)
+        return self._parts.get(variant, function)
 
 
 TRAINER = TensorFlowTrainer

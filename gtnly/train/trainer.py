@@ -12,6 +12,7 @@ import numpy as np
 from gtnly import ops
 from gtnly.autodiff import record
 from gtnly.backend import Array, Backend
+from gtnly.train.feeder import OnHost
 
 #: From (*state, *batch, *scalars) to the new state and then a vector of scores.
 Step: TypeAlias = Callable[..., Sequence[Array]]
@@ -23,6 +24,7 @@ _MAX_COMPILED = 8
 class Work(NamedTuple):
     """The arguments of several steps."""
 
+    #: The data. An input that stays on the host comes as each step's batch.
     sources: Sequence[Array]
     #: Each step's rows of the sources; or None for one step, on all of them.
     rows: Array | None
@@ -31,7 +33,10 @@ class Work(NamedTuple):
 
     def arguments(self, backend: Backend, i: Array) -> list[Array]:
         """Return the batch and the scalars of one step."""
-        batch = [x if self.rows is None else backend.take(x, self.rows[i], 0) for x in self.sources]
+        batch = self.sources
+        if self.rows is not None:
+            rows = self.rows[i]
+            batch = [x[i] if isinstance(x, OnHost) else backend.take(x, rows, 0) for x in batch]
         return [*batch, *(x[i] for x in self.scalars)]
 
 
@@ -42,9 +47,18 @@ Steps: TypeAlias = Callable[[Sequence[Array], Work], tuple[Sequence[Array], Arra
 class Trainer:
     """Repeats a step. Given leave to compile, it replays a recording of the step."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    #: Whether there is a compiler for `jit` to ask for.
+    has_compiler = False
+
+    def __init__(self, backend: Backend, jit: bool, alone: bool) -> None:
+        if jit and not self.has_compiler:
+            raise ValueError(
+                f"compile='jit' needs the pytorch or tensorflow backend; the model is on "
+                f"{backend.name}, whose steps are recorded and replayed."
+            )
+        self.backend, self.jit, self.alone = backend, jit, alone
         self._compiled: dict[Hashable, Steps] = {}
+        self._parts: dict[Hashable, Step] = {}
         _keep_freed_memory()
 
     def run(
@@ -55,13 +69,17 @@ class Trainer:
         Steps that share a `variant` and shapes must do the same.
         """
         key = variant, capacity, *((tuple(x.shape), x.dtype) for x in work.sources)
-        with np.errstate(all="ignore"):  # the loop reports NaN and overflow, with their cause
+        # The loop reports NaN and overflow, with their cause.
+        with np.errstate(all="ignore"), self.backend.deferred_checks():
             if capacity and key not in self._compiled and len(self._compiled) < _MAX_COMPILED:
                 try:
                     self._compiled[key] = self.compile(
                         step, state, work.arguments(self.backend, 0), capacity
                     )
-                except Exception:
+                except Exception as error:
+                    if self.jit:
+                        error.add_note("The step could not be compiled. Try without compile='jit'.")
+                        raise
                     # The code needs real arrays. If it is at fault, running it will say so.
                     self._compiled[key] = self.repeated(step)
             state, scores = (self._compiled.get(key) or self.repeated(step))(state, work)
@@ -71,6 +89,10 @@ class Trainer:
         self, step: Step, state: Sequence[Array], example: Sequence[Array], capacity: int
     ) -> Steps:
         return self.repeated(record(self.backend, step, [*state, *example]))
+
+    def on_replica(self, function: Step, variant: Hashable) -> Step:
+        """Return the part of a step that one of several workers computes on its own."""
+        return function
 
     def repeated(self, step: Step) -> Steps:
         def steps(state: Sequence[Array], work: Work) -> tuple[Sequence[Array], Array]:
@@ -92,8 +114,8 @@ def _keep_freed_memory() -> None:
     np.empty(31 * 2**20, "uint8")
 
 
-def trainer_for(backend: Backend) -> Trainer:
-    if backend.name in ("numpy", "cupy"):
-        return Trainer(backend)
-    trainer: Trainer = importlib.import_module(f"gtnly.train.{backend.name}").TRAINER(backend)
-    return trainer
+def trainer_for(backend: Backend, jit: bool, alone: bool) -> Trainer:
+    kind = Trainer
+    if backend.name not in ("numpy", "cupy"):
+        kind = importlib.import_module(f"gtnly.train.{backend.name}").TRAINER
+    return kind(backend, jit, alone)

@@ -125,13 +125,12 @@ def test_an_index_outside_is_found_in_training(compile):
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_gradient_needs_no_value_on_the_host(name):
     """A meta tensor has no values to read, and does not mix with the CPU's."""
+    from gtnly.backend.pytorch.modes import tracing
+
     model = LAYERS[name][0]().map_arrays(lambda x: x.to("meta")).train()
     x = ops.tensor(sample(name, 3)).to("meta")
-    token = gt.backend.pytorch.tracing.set(True)  # sparse and recurrent kernels lack that device
-    try:
+    with gt.backend.setting(tracing, True):  # sparse and recurrent kernels lack that device
         gradients = gt.value_and_grad(lambda model: ops.sum(model(x)))(model)[1]
-    finally:
-        gt.backend.pytorch.tracing.reset(token)
     assert {x.device.type for x in gradients.values()} == {"meta"}
 
 

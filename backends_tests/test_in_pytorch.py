@@ -42,7 +42,7 @@ def test_outputs_and_gradients_equal_the_models(case):
     _, gradients = gt.value_and_grad(lambda m: gt.ops.sum(m(x.numpy()) ** 2))(model)
     assert [name for name, _ in module.named_parameters()] == list(gradients)
     for name, parameter in module.named_parameters():
-        assert_close(parameter.grad, gradients[name], 1e-4)
+        assert_close(parameter.grad, np.atleast_1d(gradients[name]), 1e-4)
 
 
 def test_autocast_and_other_dtypes(case):
@@ -111,7 +111,8 @@ def test_training_copying_and_unwrapping():
     torch.save(module, stream := io.BytesIO())
     stream.seek(0)
     for other in (twin, torch.load(stream, weights_only=False), unwrap(module)):
-        assert_close(other(x), module(x), 0)
+        with torch.no_grad():
+            assert_close(other(x), module(x), 0)
     assert (
         unwrap(module).parameters(trainable=True).keys() == model.parameters(trainable=True).keys()
     )

@@ -54,7 +54,7 @@ def test_any_network_equals_einsum(data):
     arrays = [double(array) for array in arrays]
     assert_close(contract.run(contract.plan_rebuild(network), arrays), matrix, 1e-12)
     for strategy in (None, "sweep", "halves", "rebuild"):
-        plan = contract.plan_product(network, len(x), strategy)
+        plan = contract.plan_product(network, len(x), strategy=strategy)
         assert_close(contract.run(plan, arrays, double(x), (len(x), -1)), x @ matrix.T, 1e-12)
 
 

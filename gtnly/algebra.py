@@ -16,7 +16,7 @@ import numpy as np
 
 from gtnly import checks, ops
 from gtnly.backend import Array, of
-from gtnly.contract import Network, along, plan_product, run
+from gtnly.contract import Network, along, machine_for, plan_product, run
 from gtnly.contract.search import TYPICAL_ROWS
 from gtnly.operators.base import MAX_DENSE_ENTRIES
 
@@ -149,7 +149,12 @@ def tucker_product(tensor: Array, matrices: Sequence[Array | None]) -> Array:
         modes[f"mode{axis}"], shape[axis] = tuple(matrix.shape), matrix.shape[0]
     rows = backend.known(math.prod(shape[:start])) or TYPICAL_ROWS
     return (
-        run(plan_product(Network.of_modes(modes, {}), rows), factors, tensor, shape)
+        run(
+            plan_product(Network.of_modes(modes, {}), rows, machine_for(of(tensor), tensor)),
+            factors,
+            tensor,
+            shape,
+        )
         if given
         else tensor
     )

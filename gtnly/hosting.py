@@ -8,7 +8,7 @@ from typing import Any
 from gtnly import tree
 from gtnly.backend import Array
 from gtnly.blueprint import Blueprint
-from gtnly.module import Module
+from gtnly.module import Module, is_builtin
 from gtnly.random import Noise
 
 
@@ -22,6 +22,11 @@ class Guest:
         modules = model.modules().values()
         #: Whether a call in training needs a random key.
         self.draws = any(hasattr(type(module), "noise") for module in modules)
+        #: Whether it is all gtnly's own code, which does the same at every call.
+        self.repeatable = all(
+            is_builtin(type(module)) and not any(map(_is_code, vars(module).values()))
+            for module in modules
+        )
         for module in modules:
             module.prepare()
 
@@ -43,3 +48,7 @@ class Guest:
             if own := [learns[id(x)] for x in own if id(x) in learns]:
                 module.frozen = not any(own)
         return model
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) and not is_builtin(value)

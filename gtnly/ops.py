@@ -374,7 +374,7 @@ def matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = Fa
 
 def sparse_matmul(values: Array, pattern: Pattern, x: Array, transpose: bool = False) -> Array:
     """Multiply the matrix `x` by a sparse matrix, or its transpose, from the left."""
-    return of(values, x).sparse_matmul(values, x, pattern, transpose)
+    return of(values, x).sparse_matmul(values, x, transpose, *pattern)
 
 
 def convolve(

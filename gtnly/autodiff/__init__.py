@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gtnly.autodiff.node import NotReplayableError
-from gtnly.autodiff.replay import record
+from gtnly.autodiff.replay import record, record_passes
 from gtnly.autodiff.tape import tape_for
 from gtnly.backend.base import Array, Backend, Gradients, Objective
 
-__all__ = ["NotReplayableError", "differentiate", "record"]
+__all__ = ["NotReplayableError", "differentiate", "record", "record_passes"]
 
 
 def differentiate(backend: Backend, objective: Objective, parameters: Sequence[Array]) -> Gradients:

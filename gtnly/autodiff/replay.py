@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from gtnly.autodiff.node import Node
-from gtnly.autodiff.tape import Tape, ancestors, tape_for
+from gtnly.autodiff.node import Node, NotReplayableError
+from gtnly.autodiff.tape import Tape, ancestors, tape_for, value_of
 from gtnly.backend import Array, Backend
 
 Program: TypeAlias = Callable[..., Sequence[Array]]
@@ -29,9 +29,42 @@ def record(backend: Backend, function: Program, inputs: Sequence[Array]) -> Prog
     tape = tape_for(backend)
     nodes = [Node(tape, x, "input", (), varies=True) for x in inputs]
     outputs = list(function(*nodes))
+    return _write_program(tape, nodes, _tidied(outputs))
+
+
+def record_passes(
+    backend: Backend, function: Callable[..., Array], inputs: Sequence[Array], wanted: Sequence[int]
+) -> tuple[Program, Program]:
+    """Record a function that returns one array, and the gradients of the `wanted` inputs.
+
+    The first program takes the inputs to the output, and then what the second needs. That takes
+    those, and last the output's gradient.
+    """
+    tape = tape_for(backend)
+    nodes = [Node(tape, x, "input", (), varies=True) for x in inputs]
+    leaves = dict(zip(wanted, tape.watched([nodes[n] for n in wanted]), strict=True))
+    output = function(*(leaves.get(n, node) for n, node in enumerate(nodes)))
+    if type(output) is not Node:
+        raise NotReplayableError("The result is not one array that follows from the inputs.")
+    seed = Node(tape, tape.zeros(output.shape, output), "input", (), varies=True)
+    gradients = tape.reverse(output, list(leaves.values()), True, seed) if wanted else []
+    if not all(type(x) is Node for x in gradients):
+        raise NotReplayableError("A gradient is a constant, which every call would share.")
+    output, *gradients = _tidied([output, *gradients])
+    known = {node.serial: node for node in (*nodes, *ancestors([output]))}
+    later = (node for node in ancestors(gradients) if node.serial not in known)
+    read = (x for node in later for x in node.args if type(x) is Node and x.serial in known)
+    kept = list({node.serial: node for node in read}.values())
+    forward = _write_program(tape, nodes, [output, *kept])
+    for node in kept:
+        node.args = ()
+    return forward, _write_program(tape, [*kept, seed], gradients)
+
+
+def _tidied(outputs: list[Any]) -> list[Any]:
     for node in ancestors(outputs):
         node.args = tuple(_skip_idle(arg, node.primitive == "reshape") for arg in node.args)
-    return _write_program(tape, nodes, [_skip_idle(x, False) for x in outputs])
+    return [_skip_idle(x, False) for x in outputs]
 
 
 def _skip_idle(x: Any, reshaped_next: bool) -> Any:
@@ -48,7 +81,8 @@ def _skip_idle(x: Any, reshaped_next: bool) -> Any:
 
 def _write_program(tape: Tape, inputs: list[Node], outputs: list[Any]) -> Program:
     """Write the nodes out as Python source. It holds generated names only, never values."""
-    nodes = [node for node in ancestors(outputs) if node.primitive != "input"]
+    given = {node.serial for node in inputs}
+    nodes = [node for node in ancestors(outputs) if node.serial not in given]
     readers: dict[int, list[Node | None]] = {}
     for reader, args in [*((node, node.args) for node in nodes), (None, outputs)]:
         for arg in args:
@@ -72,11 +106,12 @@ def _write_program(tape: Tape, inputs: list[Node], outputs: list[Any]) -> Progra
         last_read = {
             name(arg): arg for arg in args if type(arg) is Node and readers[arg.serial][-1] is node
         }
-        spare = [word for word, arg in last_read.items() if _can_overwrite(arg, node, readers)]
+        spare = [
+            word for word, arg in last_read.items() if _can_overwrite(arg, node, readers, given)
+        ]
         words += [f"out={word}" for word in spare[:1]]
-        lines.append(
-            f"{name(node)} = {name(getattr(tape.inner, node.primitive))}({', '.join(words)})"
-        )
+        kernel = tape.inner.kernel(node.primitive, *map(value_of, args))
+        lines.append(f"{name(node)} = {name(kernel)}({', '.join(words)})")
         lines += [f"del {word}" for word in last_read]
     lines.append(f"return [{', '.join(map(name, outputs))}]")
     exec("\n    ".join(lines), scope)
@@ -89,13 +124,17 @@ def _as_array(tape: Tape, x: Any, like: Node) -> Any:
     return tape.inner.add(tape.zeros((), like), x) if isinstance(x, int | float) else x
 
 
-def _can_overwrite(x: Node, node: Node, readers: dict[int, list[Node | None]]) -> bool:
+def _can_overwrite(
+    x: Node, node: Node, readers: dict[int, list[Node | None]], given: set[int]
+) -> bool:
     """Whether `x` fits the node's result, owns its memory, and has no view that outlives it."""
-    owners = (*_ELEMENTWISE, "matmul", "concatenate", "tanh_gradient")
-    return (
-        node.primitive in _ELEMENTWISE
-        and x.primitive in owners
-        and (x.shape, x.dtype) == (node.shape, node.dtype)
-        and x.ndim > 0
-        and all(reader is not None and reader.primitive in owners for reader in readers[x.serial])
-    )
+    owners = (*_ELEMENTWISE, "matmul", "sparse_matmul", "concatenate", "tanh_gradient")
+    if node.primitive not in _ELEMENTWISE or (x.shape, x.dtype) != (node.shape, node.dtype):
+        return False
+    if not x.ndim or not all(r is not None and r.primitive in owners for r in readers[x.serial]):
+        return False
+    while x.serial not in given and x.primitive in ("reshape", "transpose"):
+        x = x.args[0]  # the only view of an array has that array's memory to itself
+        if len(readers[x.serial]) > 1:
+            return False
+    return x.serial not in given and x.primitive in owners

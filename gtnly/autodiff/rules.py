@@ -15,7 +15,7 @@ from gtnly.backend.base import Array, Backend, Pattern
 #: Primitives whose result is constant near almost every input.
 WITHOUT_GRADIENT = (
     *("sign", "equal", "greater", "greater_equal", "argmax", "floor_divide", "stop_gradient"),
-    *("bitwise_and", "bitwise_xor", "right_shift"),
+    *("bitwise_and", "bitwise_xor", "right_shift", "call"),
 )
 
 
@@ -76,23 +76,12 @@ def _take(b: Backend, i: int, g: Array, y: Array, x: Array, indices: Array, axis
     return b.transpose(b.scatter_add(b.transpose(g, swap), indices, x.shape[axis]), swap)
 
 
-def _matmul(
-    b: Backend, i: int, g: Array, y: Array, left: Array, right: Array, t_left: bool, t_right: bool
-) -> Array:
-    # Each gradient comes out in its operand's own layout, so that reshaping it copies nothing.
-    if i == 0:
-        return (
-            b.matmul(right, g, t_right, True) if t_left else b.matmul(g, right, False, not t_right)
-        )
-    return b.matmul(g, left, True, t_left) if t_right else b.matmul(left, g, not t_left, False)
-
-
 def _sparse_matmul(
-    b: Backend, i: int, g: Array, y: Array, values: Array, x: Array, pattern: Pattern, flip: bool
+    b: Backend, i: int, g: Array, y: Array, values: Array, x: Array, flip: bool, *pattern: Array
 ) -> Array:
     if i == 1:
-        return b.sparse_matmul(values, g, pattern, not flip)
-    return b.edge_products(x, g, pattern) if flip else b.edge_products(g, x, pattern)
+        return b.sparse_matmul(values, g, not flip, *pattern)
+    return b.edge_products(*((x, g) if flip else (g, x)), Pattern(*pattern))
 
 
 def _tanh_gradient(b: Backend, i: int, g: Array, y: Array, gradient: Array, tanh: Array) -> Array:
@@ -131,6 +120,6 @@ RULES: dict[str, Any] = {
     "embed": lambda b, i, g, y, x, key, shape: b.index(g, key),
     "take": _take,
     "scatter_add": lambda b, i, g, y, x, indices, size: b.take(g, indices, 0),
-    "matmul": _matmul,
+    "matmul": lambda b, i, g, y, *args: b.matmul_gradient(i, g, *args),
     "sparse_matmul": _sparse_matmul,
 }

@@ -56,6 +56,14 @@ class Tape(Backend):
     def accelerated(self, x: Array) -> bool:
         return self.inner.accelerated(value_of(x))
 
+    def settled(self, arrays: Sequence[Array]) -> bool:
+        inputs = all(type(x) is not Node or x.primitive == "input" for x in arrays)
+        return inputs and self.inner.settled([value_of(x) for x in arrays])
+
+    @property
+    def plain(self) -> Backend:
+        return self.inner
+
     def to_numpy(self, x: Array) -> Array:
         return self.inner.to_numpy(x.concrete())
 
@@ -80,17 +88,23 @@ class Tape(Backend):
         # Parameters that are nodes already belong to an outer derivative or to a recording,
         # which must see the reverse pass too. Otherwise it runs on plain arrays.
         nested = any(type(p) is Node for p in parameters)
-        leaves = [
-            Node(self, value_of(p), "identity", (p,), type(p) is Node and p.varies)
-            for p in parameters
-        ]
+        leaves = self.watched(parameters)
         value, others = objective(list(leaves))
-        gradients = self._reverse(value, leaves, nested)
+        gradients = self.reverse(value, leaves, nested)
         if nested:
             return value, others, gradients
         return value_of(value), [value_of(x) for x in others], gradients
 
-    def _reverse(self, output: Array, leaves: list[Node], nested: bool) -> list[Array]:
+    def watched(self, arrays: Sequence[Array]) -> list[Node]:
+        """Return the nodes to compute from, for `reverse` to find these arrays' gradients."""
+        return [
+            Node(self, value_of(x), "identity", (x,), type(x) is Node and x.varies) for x in arrays
+        ]
+
+    def reverse(
+        self, output: Array, leaves: list[Node], nested: bool, seed: Array = None
+    ) -> list[Array]:
+        """Return the leaves' gradients, given the output's, which is 1 by default."""
         b = self if nested else self.inner
         active = {leaf.serial for leaf in leaves}
         path = []
@@ -102,7 +116,8 @@ class Tape(Backend):
 
         if type(output) is not Node or output.serial not in active:
             raise DisconnectedError
-        totals = {output.serial: self.inner.add(self.zeros((), output), 1.0)}
+        seed = self.inner.add(self.zeros((), output), 1.0) if seed is None else seed
+        totals = {output.serial: seed}
         for node in reversed(path):
             if (g := totals.pop(node.serial, None)) is None:
                 continue

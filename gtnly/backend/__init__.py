@@ -18,7 +18,7 @@ import numpy as np
 import tensorly as tl
 
 from gtnly.backend import devices
-from gtnly.backend.base import DTYPES, FLOATS, Array, Backend, Pattern
+from gtnly.backend.base import DTYPES, FLOATS, Array, Backend, Pattern, setting
 
 __all__ = ["DTYPES", "FLOATS", "NAMES", "Array", "Backend", "Pattern", "Traced"]
 __all__ += ["beside", "current", "find", "get", "of", "serving", "using"]
@@ -74,12 +74,8 @@ def using(name: str, device: Any = None) -> Iterator[None]:
                 else "Is there one, and is the framework's build one that supports it?"
             )
         )
-    token = _override.set(name)
-    try:
-        with nullcontext() if place is None else backend.on(place):
-            yield
-    finally:
-        _override.reset(token)
+    with setting(_override, name), nullcontext() if place is None else backend.on(place):
+        yield
 
 
 def serving(device: Any, preferred: str | None = None) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import tensorly as tl
@@ -21,11 +22,23 @@ Function: TypeAlias = Callable[..., Array]
 Objective: TypeAlias = Callable[[list[Array]], tuple[Array, list[Array]]]
 Gradients: TypeAlias = tuple[Array, list[Array], list[Array]]
 
+T = TypeVar("T")
+
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 DTYPES = (*FLOATS, "bool", "uint8", "int8", "int16", "int32", "int64", "complex64", "complex128")
 
 #: TensorLy's functions that are right on NumPy, CuPy and PyTorch alike.
 _FROM_TENSORLY = ("reshape", "transpose", "where", "exp", "log", "sqrt", "tanh", "abs")
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Give a context variable a value for a while."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 class DisconnectedError(TypeError):
@@ -120,7 +133,7 @@ class Backend:
     take: Function
     scatter_add: Function
 
-    # matmul(a, b, transpose_a, transpose_b); sparse_matmul(values, x, pattern, transposed)
+    # matmul(a, b, transpose_a, transpose_b); sparse_matmul(values, x, transposed, *pattern)
     matmul: Function
     sparse_matmul: Function
 
@@ -182,7 +195,35 @@ class Backend:
         """Return a sparse tensor's coordinates (modes, entries) and values; None if it is dense."""
         return None
 
+    # Remembering results
+
+    def settled(self, arrays: Sequence[Array]) -> bool:
+        """Return whether arrays are plain values in host memory, with no gradient to be taken."""
+        return False
+
+    def contents(self, x: Array) -> bytes:
+        """Return the values of a settled array."""
+        return np.asarray(self.host_view(x)).tobytes()
+
+    def lasting(self) -> AbstractContextManager[Any]:
+        """Return a scope whose results are constants that any later call may use."""
+        return nullcontext()
+
+    def call(self, function: Function, *arrays: Array) -> Array:
+        """Call a function on settled arrays. A recording repeats the call, not what it does."""
+        return function(*arrays)
+
+    @property
+    def plain(self) -> Backend:
+        """The backend of the arrays themselves, without any tape."""
+        return self
+
     # Compilers
+
+    def kernel(self, primitive: str, *args: Any) -> Function:
+        """Return a primitive's fastest function for arguments like these, without gradients."""
+        function: Function = getattr(self, primitive)
+        return function
 
     def as_written(self, function: Function) -> Function:
         """Keep the framework from rewriting a function's source when it traces it."""
@@ -266,6 +307,12 @@ class Backend:
         x = self.subtract(x, self.multiply(self.sum(x, axes, True), share))
         variance = self.multiply(self.sum(self.multiply(x, x), axes, True), share)
         return self.divide(x, self.sqrt(self.add(variance, eps)))
+
+    def matmul_gradient(self, i: int, g: Array, a: Array, b: Array, t_a: bool, t_b: bool) -> Array:
+        """Return operand `i`'s gradient in its own layout, so that reshaping it copies nothing."""
+        if i == 0:
+            return self.matmul(b, g, t_b, True) if t_a else self.matmul(g, b, False, not t_b)
+        return self.matmul(g, a, True, t_a) if t_b else self.matmul(a, g, not t_a, False)
 
     def tanh_gradient(self, gradient: Array, y: Array) -> Array:
         return self.multiply(gradient, self.subtract(1.0, self.multiply(y, y)))

@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import cupyx.scipy.sparse
 
-from gtnly.backend.base import Array, Pattern
+from gtnly.backend.base import Array, Pattern, setting
 from gtnly.backend.devices import Device
 from gtnly.backend.numpy import NumpyBackend
 
@@ -49,11 +49,8 @@ class CupyBackend(NumpyBackend):
 
     @contextmanager
     def deferred_checks(self) -> Iterator[None]:
-        token = _largest.set(largest := dict[int, Array]())
-        try:
+        with setting(_largest, largest := dict[int, Array]()):
             yield
-        finally:
-            _largest.reset(token)
         found = cupy.stack(list(largest.values())).tolist() if largest else []
         for size, index in zip(largest, found, strict=True):
             if index >= size:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +43,9 @@ class NumpyBackend(Backend):
 
     def host_view(self, x: Array) -> np.ndarray | None:
         return x
+
+    def settled(self, arrays: Sequence[Array]) -> bool:
+        return type(arrays[0]) is np.ndarray
 
     def indices(self, like: Array) -> Array:
         return self.xp.arange(like.size, dtype="int32").reshape(like.shape)
@@ -105,9 +109,9 @@ class NumpyBackend(Backend):
         total = matrix @ x.reshape(count, math.prod(x.shape[1:]))
         return total.astype(x.dtype, copy=False).reshape(size, *x.shape[1:])
 
-    def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
+    def sparse_matmul(self, values: Array, x: Array, transposed: bool, *pattern: Array) -> Array:
         wide = np.promote_types(x.dtype, "float32")  # there is no half-precision kernel
-        matrix = self.sparse_matrix(values.astype(wide, copy=False), pattern, transposed)
+        matrix = self.sparse_matrix(values.astype(wide, copy=False), Pattern(*pattern), transposed)
         return (matrix @ x.astype(wide, copy=False)).astype(x.dtype, copy=False)
 
     def sparse_matrix(self, values: Array, pattern: Pattern, transposed: bool) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,14 @@ from gtnly.backend.base import (
     Gradients,
     Objective,
     Pattern,
+    setting,
 )
 from gtnly.backend.devices import Device
 from gtnly.backend.layers import Window
 
 _MAX_BROADCAST_RANK = 5
+#: TensorFlow does not say whether a tape is watching, so gtnly notes when none needs to.
+_inferring: ContextVar[bool] = ContextVar("inferring", default=False)
 #: `tf.constant` copies slowly, so large arrays are shared instead. Kernels need them aligned.
 _LARGE_BYTES, _ALIGNMENT = 2**22, 64
 
@@ -216,7 +220,8 @@ class TensorFlowBackend(Backend):
             return result
         return result + tf.where(inside, *(tf.constant(x, result.dtype) for x in (0, math.nan)))
 
-    def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
+    def sparse_matmul(self, values: Array, x: Array, transposed: bool, *arrays: Array) -> Array:
+        pattern = Pattern(*arrays)
         if _under_xla():
             return self.sparse_matmul_by_edges(values, x, pattern, transposed)
         entries = tf.cast(tf.stack([pattern.rows, pattern.columns], axis=1), tf.int64)
@@ -276,6 +281,12 @@ class TensorFlowBackend(Backend):
     def as_written(self, function: Function) -> Function:
         return tf.autograph.experimental.do_not_convert(function)
 
+    def no_gradients(self) -> AbstractContextManager[Any]:
+        return setting(_inferring, True)
+
+    def settled(self, arrays: Sequence[Array]) -> bool:
+        return _inferring.get() and tf.executing_eagerly()
+
     def known(self, size: Any) -> int | None:
         return size if isinstance(size, int) else None
 
@@ -286,7 +297,7 @@ class TensorFlowBackend(Backend):
 
     def value_and_grad(self, objective: Objective, parameters: Sequence[Array]) -> Gradients:
         leaves = [tf.identity(p) for p in parameters]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape, setting(_inferring, False):
             tape.watch(leaves)
             value, others = objective(leaves)
         gradients = tape.gradient(value, leaves)

@@ -1,31 +1,25 @@
-"""The ways to run one pairwise contraction as a matrix product, and what each costs.
-
-Costs are rough nanoseconds on a CPU. Only their ratios matter: they decide when it pays to copy
-an array into a better layout, or to make fewer and larger products.
-"""
+"""The ways to run one pairwise contraction as a matrix product, and what each costs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
+from gtnly.contract.costs import Machine
 from gtnly.contract.network import BATCH, Kernel, Labels
 
-CALL = 3000.0  # any call into the backend, with its reshapes
-MULTIPLY_ADD = 1 / 120
-TILE = 12  # a product with fewer columns than this takes as long as one with this many
-TOUCH = 0.12  # reading or writing an element in a product
-STACKED = 30.0  # each matrix of a batched product
-COPY = 0.3  # each element of a permuted copy
-COPY_RUN = 1.2  # each unbroken run of elements in it
-COPY_STRIDED = 0.3  # each element, if there are no runs
-
+#: Merged cores that are remembered are taken to serve this many calls before a weight changes.
+REUSES = 64
 #: The kernel that replaces a matrix's rows, the output labels, by the wanted ones.
 LOOKUP = "rows"
 
 
 class Sizes(dict[str, int]):
-    """The size of each label."""
+    """The size of each label, and the machine whose costs apply."""
+
+    def __init__(self, sizes: dict[str, int], machine: Machine) -> None:
+        super().__init__(sizes)
+        self.machine = machine
 
     def of(self, labels: Labels | Set[str]) -> int:
         total = 1
@@ -39,6 +33,11 @@ class Term(NamedTuple):
 
     name: str
     labels: Labels
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether it is several cores, which are named like ``G1:3``."""
+        return ":" in self.name
 
 
 class Operand(NamedTuple):
@@ -74,13 +73,17 @@ def copy_cost(labels: Labels, order: Labels, sizes: Sizes) -> float:
             break
         run *= sizes[old]
     # Without runs the copy gathers along the new last axis, which is slower still if that is short.
-    scattered = COPY_RUN / run if run > 1 else COPY_STRIDED + COPY_RUN / sizes[order[-1]]
-    return CALL + sizes.of(labels) * (COPY + scattered)
+    m = sizes.machine
+    scattered = m.copy_run / run if run > 1 else m.copy_strided + m.copy_run / sizes[order[-1]]
+    return m.call + sizes.of(labels) * (m.copy + scattered)
 
 
-def matmul_cost(stack: int, m: int, k: int, n: int) -> float:
-    tiled = max(m, 4) * (k + 2) * max(n, TILE if stack > 1 or m > 1 else 1)
-    return CALL + stack * (STACKED + tiled * MULTIPLY_ADD + (m * k + k * n + m * n) * TOUCH)
+def _laying_out(operands: Iterable[Operand], sizes: Sizes, reused: bool = False) -> float:
+    """Return the cost of copying operands into their layouts. Merged cores may be `reused`."""
+    return sum(
+        copy_cost(x.term.labels, x.order, sizes) / (REUSES if reused and x.term.is_merged else 1)
+        for x in operands
+    )
 
 
 def _matrix(term: Term, stack: Labels, rows: Labels, columns: Labels) -> Operand:
@@ -95,8 +98,8 @@ def _product(name: str, left: Operand, right: Operand, sizes: Sizes) -> Product:
     rows, inner = left.groups[-2:][:: -1 if left.transposed else 1]
     columns = right.groups[-2 if right.transposed else -1]
     stack = right.groups[0] if len(right.groups) == 3 else ()
-    cost = matmul_cost(sizes.of(stack), sizes.of(rows), sizes.of(inner), sizes.of(columns))
-    cost += sum(copy_cost(x.term.labels, x.order, sizes) for x in (left, right))
+    cost = sizes.machine.matmul(*map(sizes.of, (stack, rows, inner, columns)))
+    cost += _laying_out((left, right), sizes, reused=name == "x" and sizes.machine.remembers)
     return Product(Term(name, stack + rows + columns), left, right, cost)
 
 
@@ -129,9 +132,9 @@ def merge(name: str, a: Term, b: Term, keep: Set[str], sizes: Sizes, order: Labe
         # A Khatri-Rao product runs fastest along the shared axis, where factors have it anyway.
         left, right = Operand(a, (rows, (), both)), Operand(b, ((), columns, both))
         result = Term(name, rows + columns + both)
-        copies = sum(copy_cost(x.term.labels, x.order, sizes) for x in (left, right))
+        cost = sizes.machine.call + sizes.of(result.labels) * sizes.machine.copy
         return Product(
-            result, left, right, CALL + copies + sizes.of(result.labels) * COPY, broadcast=True
+            result, left, right, cost + _laying_out((left, right), sizes), broadcast=True
         )
     return _product(name, _matrix(a, both, rows, summed), _matrix(b, both, summed, columns), sizes)
 
@@ -165,8 +168,8 @@ def applications(
                 stacked = Operand(x, (free[:start], summed, free[start:]))
                 product = _product("x", _matrix(w, (), new, summed), stacked, sizes)
                 # The weight's gradient is a matrix for each index too, before they are summed.
-                extra = sizes.of(free[:start]) * sizes.of(w.labels) * TOUCH
-                yield product._replace(cost=product.cost + extra)
+                extra = sizes.of(free[:start]) * sizes.of(w.labels) * sizes.machine.touch
+                yield product._replace(cost=product.cost + extra * (not sizes.machine.remembers))
 
 
 def kernel_applications(
@@ -177,7 +180,8 @@ def kernel_applications(
     direction = 1 if kernel.layout == "rows" else -1
     for rest in _free_orders(free, outputs):
         operand = Operand(x, (rest, summed)[::direction])
-        cost = CALL + kernel.cost * sizes.of(rest) + copy_cost(x.labels, operand.order, sizes)
+        cost = sizes.machine.call + kernel.cost * sizes.machine.kernel * sizes.of(rest)
+        cost += copy_cost(x.labels, operand.order, sizes)
         yield Product(Term("x", sum((rest, new)[::direction], ())), operand, None, cost, w.name)
 
 
@@ -186,5 +190,6 @@ def lookup(table: Term, sizes: Sizes, outputs: Labels) -> Product | None:
     keys = tuple(label for label in outputs if label in table.labels)
     rest = tuple(label for label in table.labels if label not in keys)
     result = Term(table.name, (BATCH, *rest))
-    cost = 2 * CALL + copy_cost(table.labels, keys + rest, sizes) + sizes.of(result.labels) * COPY
+    cost = 2 * sizes.machine.call + sizes.of(result.labels) * sizes.machine.copy
+    cost += copy_cost(table.labels, keys + rest, sizes)
     return Product(result, Operand(table, (keys, rest)), None, cost, LOOKUP) if keys else None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from gtnly.contract.lower import Operand, Product, Sizes, copy_cost
+from gtnly.contract.lower import Operand, Product, Sizes, Term, copy_cost
 from gtnly.contract.network import BATCH, Labels
 
 
@@ -31,7 +31,7 @@ class Step(NamedTuple):
     labels: Labels
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Plan:
     """The steps of a contraction. Print it to read them.
 
@@ -52,18 +52,24 @@ class Plan:
     cores: tuple[str, ...]
     steps: tuple[Step, ...]
     result: View
-    lines: tuple[str, ...] = field(compare=False)
+    lines: tuple[str, ...]
+    #: Plans that merge some of the cores beforehand, whose results may be remembered.
+    merges: tuple[Plan, ...] = ()
 
     @classmethod
     def build(
         cls,
         strategy: str,
+        cost: float,
         cores: Sequence[str],
         products: Sequence[Product],
         result: Operand,
         sizes: Sizes,
     ) -> Plan:
-        steps, lines = [], []
+        steps, lines, merges = [], [], list[Plan]()
+        if sizes.machine.remembers and result.term.name == "x":
+            merges, products = _set_apart(cores, products, sizes)
+            lines += [f"once: {line}" for merge in merges for line in merge.lines]
         for p in products:
             left, right = _view(p.left, sizes), p.right and _view(p.right, sizes)
             outer = p.broadcast or left.shape[-2 if left.transposed else -1] == 1
@@ -78,15 +84,36 @@ class Plan:
         last_copy = copy_cost(result.term.labels, result.order, sizes)
         if last_copy:
             lines.append(f"{result.term.name}[{' '.join(result.order)}] = copy")
-        cost = sum(p.cost for p in products) + last_copy
         spans = [{*p.left.order, *p.right.order} for p in products if p.right]
         arithmetic = sum(sizes.of(labels - {BATCH}) for labels in spans if BATCH in labels)
         view = _view(result, sizes)
-        return cls(strategy, cost, arithmetic, tuple(cores), tuple(steps), view, tuple(lines))
+        parts = tuple(cores), tuple(steps), view, tuple(lines), tuple(merges)
+        return cls(strategy, cost + last_copy, arithmetic, *parts)
 
     def __repr__(self) -> str:
         steps = [f"  {i}. {line}" for i, line in enumerate(self.lines, 1)]
         return "\n".join([f"Plan: {self.strategy}, about {self.cost / 1000:,.0f} µs", *steps])
+
+
+def _set_apart(
+    cores: Sequence[str], products: Sequence[Product], sizes: Sizes
+) -> tuple[list[Plan], list[Product]]:
+    """Return a plan for each group of merged cores, and the products that then remain."""
+    merges, remaining, pending = [], [], list[Product]()
+    for product in products:
+        if product.result.name != "x":
+            pending.append(product)
+            continue
+        if pending and product.right:
+            weight = product.left if product.left.term.is_merged else product.right
+            read = {x.term.name for p in pending for x in (p.left, p.right) if x}
+            own = [name for name in cores if name in read]
+            merges.append(Plan.build("merge", 0, own, pending, weight, sizes))
+            ready = weight._replace(term=Term(weight.term.name, weight.order))
+            left, right = (ready if x is weight else x for x in (product.left, product.right))
+            product, pending = product._replace(left=left, right=right), []
+        remaining.append(product)
+    return merges, remaining
 
 
 def _size(labels: Labels, sizes: Sizes) -> int:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from gtnly import ops
 from gtnly.backend import Array, Backend, of
+from gtnly.contract.memory import Memory
 from gtnly.contract.plan import Plan, View
 
 
@@ -17,13 +19,18 @@ def run(
     x: Array = None,
     shape: Sequence[Any] = (),
     lookup: Callable[[Array, Sequence[str]], Array] | None = None,
+    memory: Memory | None = None,
 ) -> Array:
     """Run a plan on `x`, and give the result this shape. Without `x`, rebuild the matrix.
 
     Where the network has a kernel, `cores` has the function that applies it. For a plan that
-    looks up rows, `lookup` picks them from a matrix whose rows follow the given labels.
+    looks up rows, `lookup` picks them from a matrix whose rows follow the given labels. A plan
+    that merges cores beforehand keeps the results in `memory`.
     """
     values = dict(zip(plan.cores, cores, strict=True))
+    for merge in plan.merges:
+        group = [values.pop(name) for name in merge.cores]
+        values[merge.result.name] = _merged(merge, group, memory or Memory())
     if x is not None:
         values["x"] = x
     b = of(*[value for value in values.values() if not callable(value)])
@@ -39,6 +46,12 @@ def run(
             second = _viewed(b, values.pop(right.name), right, right.shape)
             values[result] = b.matmul(first, second, left.transposed, right.transposed)
     return _viewed(b, values[plan.result.name], plan.result, tuple(shape) or plan.result.shape)
+
+
+def _merged(plan: Plan, cores: list[Array], memory: Memory) -> Array:
+    b = of(*cores)
+    key = b.name, plan.lines, plan.result
+    return b.call(partial(memory.recall, b.plain, key, lambda *x: run(plan, x)), *cores)
 
 
 def _viewed(b: Backend, x: Array, view: View, shape: tuple[Any, ...]) -> Array:

@@ -14,7 +14,9 @@ from typing import NamedTuple, TypeAlias
 
 from gtnly import checks
 from gtnly.contract import lower
+from gtnly.contract.costs import CPU, GPU, Machine
 from gtnly.contract.lower import Operand, Product, Sizes, Term
+from gtnly.contract.memory import Memory
 from gtnly.contract.network import BATCH, Labels, Network
 from gtnly.contract.plan import Plan
 
@@ -35,9 +37,9 @@ class _Route(NamedTuple):
 class _Search:
     """The state of planning one network for one number of rows."""
 
-    def __init__(self, network: Network, rows: int) -> None:
-        self.network = network
-        self.sizes = Sizes({**network.sizes, BATCH: rows})
+    def __init__(self, network: Network, rows: int, machine: Machine) -> None:
+        self.network, self.machine = network, machine
+        self.sizes = Sizes({**network.sizes, BATCH: rows}, machine)
         self.inputs = self._wide((BATCH, *network.inputs))
         self.outputs = self._wide((BATCH, *network.outputs))
         self.cores = [Term(core.name, self._wide(core.labels)) for core in network.cores]
@@ -88,11 +90,19 @@ class _Search:
         x = set(self.inputs).union(*(self.cores[i].labels for i in done)) & self._needed_after(done)
         w = set(weight.term.labels)
         if kernel := self.network.cores[group[0]].kernel:
-            return kernel.cost * size(x - w)
+            return kernel.cost * self.machine.kernel * size(x - w)
         both = x & w & self._needed_after([*done, *group])
         m, n = sorted([size(x - w), size(w - x)])
-        product = lower.matmul_cost(size(both), m, size(x & w - both), n)
-        return weight.cost + product + (len(group) > 1) * size(w) * lower.COPY
+        product = self.machine.matmul(size(both), m, size(x & w - both), n)
+        return product + self._each_call(group, weight.cost + size(w) * self.machine.copy)
+
+    def _each_call(self, group: Group, merging: float) -> float:
+        """Return what a group's merging costs a call. Remembered cores need only be compared."""
+        if len(group) == 1 or not self.machine.remembers:
+            return merging * (len(group) > 1)
+        entries = sum(self.sizes.of(self.cores[i].labels) for i in group)
+        comparing = len(group) * self.machine.call / 3 + entries * self.machine.copy
+        return comparing + merging / lower.REUSES
 
     def groupings(self) -> Iterator[tuple[float, list[Group]]]:
         """Yield the best way to cut a chain into each number of groups, from either end."""
@@ -153,7 +163,7 @@ class _Search:
             else:
                 products = lower.applications(x, w, keep, self.sizes, self.outputs)
             for product in products:
-                cost = route.cost + weight.cost + product.cost
+                cost = route.cost + self._each_call(group, weight.cost) + product.cost
                 yield _Route(cost, product.result, (*route.products, *weight.products, product))
 
     def _strategy(self, groups: list[Group]) -> str:
@@ -163,17 +173,19 @@ class _Search:
         return names.get(len(groups), f"{len(groups)} groups")
 
     def finish(self, strategy: str, route: _Route, groups: tuple[Labels, ...]) -> Plan:
-        names = [core.name for core in self.cores]
-        return Plan.build(strategy, names, route.products, Operand(route.term, groups), self.sizes)
+        names, result = [core.name for core in self.cores], Operand(route.term, groups)
+        return Plan.build(strategy, route.cost, names, route.products, result, self.sizes)
 
 
 @lru_cache(maxsize=512)
-def plan_product(network: Network, rows: int, strategy: str | None = None) -> Plan:
+def plan_product(
+    network: Network, rows: int, machine: Machine = CPU, strategy: str | None = None
+) -> Plan:
     """Plan applying a network to `rows` inputs. Unless `rows` is 1, the plan runs on any number.
 
     `strategy` forces ``"sweep"``, ``"halves"`` or ``"rebuild"`` on a chain.
     """
-    search, n = _Search(network, rows), len(network.cores)
+    search, n = _Search(network, rows, machine), len(network.cores)
     ranked = sorted(search.groupings() if network.chain else search.orders())
     if strategy is not None:
         count = checks.choice(strategy, "strategy", {"sweep": n, "halves": min(n, 2), "rebuild": 1})
@@ -182,38 +194,47 @@ def plan_product(network: Network, rows: int, strategy: str | None = None) -> Pl
 
 
 @lru_cache(maxsize=512)
-def plan_rebuild(network: Network) -> Plan:
+def plan_rebuild(network: Network, machine: Machine = CPU) -> Plan:
     """Plan multiplying a chain out into its (out, in) matrix."""
-    search = _Search(network, rows=1)
+    search = _Search(network, 1, machine)
     routes = [search.merged(tuple(range(len(network.cores))), tidy) for tidy in (False, True)]
     plans = [search.finish("rebuild", route, (search.outputs, search.inputs)) for route in routes]
     return min(plans, key=lambda plan: plan.cost)
 
 
-def plan_rows(network: Network, rows: int) -> Plan:
+@lru_cache(maxsize=512)
+def plan_rows(network: Network, rows: int, machine: Machine) -> Plan:
     """Plan looking up any number of a chain's rows, at best about `rows`."""
-    search = _Search(network, max(rows, 2))
+    search = _Search(network, max(rows, 2), machine)
     route = search.looked_up(tuple(range(len(network.cores))))
     return search.finish("look up rows", route, ((BATCH,), search.inputs[1:]))
 
 
-JOBS: dict[str, Callable[[Network, int], Plan]] = {
+JOBS: dict[str, Callable[[Network, int, Machine], Plan]] = {
     "product": plan_product,
-    "transposed": lambda network, rows: plan_product(network.transposed(), rows),
-    "rebuild": lambda network, rows: plan_rebuild(network),
+    "transposed": lambda network, rows, machine: plan_product(network.transposed(), rows, machine),
+    "rebuild": lambda network, rows, machine: plan_rebuild(network, machine),
     "rows": plan_rows,
 }
 
 
 class Planner:
-    """Hands out a network's plans, one for each job and each power of two of the batch size."""
+    """Hands out a network's plans: one for each job, machine and power of two of the batch size."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._plans: dict[tuple[str, int], Plan] = {}
+        self._plans: dict[tuple[str, int, Machine], Plan] = {}
+        #: The merged cores that its plans for inference have made.
+        self.memory = Memory()
 
-    def __call__(self, rows: int | None, job: str = "product") -> Plan:
-        key = job, 1 << (rows - 1).bit_length() if rows else TYPICAL_ROWS
+    def __call__(self, rows: int | None, job: str = "product", machine: Machine = CPU) -> Plan:
+        key = job, 1 << (rows - 1).bit_length() if rows else TYPICAL_ROWS, machine
         if key not in self._plans:
-            self._plans[key] = JOBS[job](self.network, key[1])
+            self._plans[key] = JOBS[job](self.network, key[1], machine)
         return self._plans[key]
+
+    def prepare(self, jobs: Iterable[str]) -> None:
+        """Make the plans for an unknown batch size, wherever the arrays may be moved."""
+        for job in jobs:
+            for machine in (CPU, GPU):
+                self(None, job, machine)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gtnly import checks, ops
 from gtnly.backend import Array, of
-from gtnly.contract import BATCH, Network, Plan, Planner, run
+from gtnly.contract import BATCH, Network, Plan, Planner, machine_for, run
 from gtnly.nn.activations import ActivationLike
 from gtnly.nn.affine import Affine, check_keywords
 from gtnly.operators import Context, Identity, Operator, as_operator
@@ -86,13 +86,16 @@ class GTN(Affine):
 
     def plan(self, batch: int | None = None) -> Plan:
         """Return the plan for this many inputs; by default, for an unknown number."""
+        return self._current_planner()(batch)
+
+    def _current_planner(self) -> Planner:
         structure = self._structure()
         if structure != self._planned:  # an operator has been replaced
             self._planned, self._planner = structure, _planner_for(structure)
-        return self._planner(batch)
+        return self._planner
 
     def prepare(self) -> None:
-        self.plan()
+        self._current_planner().prepare(["product"])
 
     @property
     def keywords(self) -> tuple[str, ...]:
@@ -107,7 +110,8 @@ class GTN(Affine):
             if matrices := [factor for factor in factors if not callable(factor)]:
                 y = ops.cast_like(x, matrices[-1])  # a host may narrow weights, and not shifts
                 factors = [f if callable(f) else ops.cast_like(f, y) for f in factors]
-            plan = self.plan(backend.known(math.prod(leading)))
+            rows = backend.known(math.prod(leading))
+            plan = self._current_planner()(rows, "product", machine_for(backend, x))
             y = run(plan, factors, y, (*leading, *self.out_shape))
         for axis, (name, operator) in enumerate(operators.items(), len(leading)):
             if operator.dynamic:

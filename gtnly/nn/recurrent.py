@@ -10,7 +10,7 @@ import numpy as np
 
 from gtnly import checks, ops
 from gtnly.backend import Array, of
-from gtnly.contract.lower import MULTIPLY_ADD
+from gtnly.contract import CPU
 from gtnly.module import Module, Parameter, is_builtin
 from gtnly.nn.affine import Maker, made
 from gtnly.operators import Dense, Factorized, Operator, as_operator
@@ -141,7 +141,7 @@ def _cheaper_as_matrix(operator: Operator, rows: int | None) -> bool:
     if not isinstance(operator, Factorized):
         return operator.kernel is None and bool(operator.cost)
     # With few rows, a product is bound by reading the matrix.
-    dense = operator.shape[0] * operator.shape[1] * max(rows or 128, 16) * MULTIPLY_ADD
+    dense = operator.shape[0] * operator.shape[1] * max(rows or 128, 16) * CPU.multiply_add
     return dense <= 2 * operator.plan(rows).cost
 
 

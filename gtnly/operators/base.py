@@ -10,8 +10,7 @@ import numpy as np
 
 from gtnly import checks, ops
 from gtnly.backend import Array, of
-from gtnly.contract import Kernel, along
-from gtnly.contract.lower import MULTIPLY_ADD
+from gtnly.contract import CPU, Kernel, along
 from gtnly.module import Module
 
 #: The most entries that `dense` will build: 8 GiB in float32.
@@ -62,7 +61,7 @@ class Operator(Module):
     @property
     def cost(self) -> float:
         """Estimated nanoseconds for each vector."""
-        return self.kernel.cost if self.kernel else self.shape[0] * self.shape[1] * MULTIPLY_ADD
+        return self.kernel.cost if self.kernel else self.shape[0] * self.shape[1] * CPU.multiply_add
 
     def dense(self) -> Array:
         """Return the (out, in) matrix."""

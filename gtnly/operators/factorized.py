@@ -10,7 +10,7 @@ import numpy as np
 
 from gtnly import backend, checks, ops, ranks
 from gtnly.backend import Array, of
-from gtnly.contract import Kernel, Network, Plan, Planner, plan_product, run
+from gtnly.contract import CPU, Kernel, Network, Plan, Planner, machine_for, plan_product, run
 from gtnly.contract.search import JOBS, TYPICAL_ROWS
 from gtnly.module import Parameter
 from gtnly.operators.base import MAX_DENSE_ENTRIES, Operator, real_values
@@ -159,23 +159,24 @@ class Factorized(Operator):
         """
         if strategy is None:
             return self.planner(batch)
-        return plan_product(self.planner.network, batch or TYPICAL_ROWS, strategy)
+        return plan_product(self.planner.network, batch or TYPICAL_ROWS, CPU, strategy)
 
     def prepare(self) -> None:
-        for job in JOBS:
-            self.planner(None, job)
+        self.planner.prepare(JOBS)
 
     def multiply(self, x: Array, transposed: bool = False) -> Array:
         way = -1 if transposed else 1
         out_size, in_size = self.shape[::way]
         out_width, in_width = (math.prod(self.out_modes), math.prod(self.in_modes))[::way]
-        plan = self.planner(of(x).known(ops.shape(x)[0]), "transposed" if transposed else "product")
+        b, job = of(x, *self.cores), "transposed" if transposed else "product"
+        plan = self.planner(b.known(b.shape(x)[0]), job, machine_for(b, x, self.cores))
         x = ops.pad(ops.cast_like(x, self.cores[0]), 1, after=in_width - in_size)
-        y = run(plan, self.cores, x, (-1, out_width))
+        y = run(plan, self.cores, x, (-1, out_width), memory=self.planner.memory)
         return y if out_width == out_size else ops.narrow(y, 1, 0, out_size)
 
     def matrix(self) -> Array:
-        matrix = run(self.planner(None, "rebuild"), self.cores)
+        machine = machine_for(of(*self.cores), self.cores[0])
+        matrix = run(self.planner(None, "rebuild", machine), self.cores)
         return matrix if matrix.shape == self.shape else matrix[: self.shape[0], : self.shape[1]]
 
     def rows(self, indices: Array) -> Array:
@@ -198,7 +199,7 @@ class Factorized(Operator):
                 index = ops.add(ops.multiply(index, sizes[label]), digits[label])
             return ops.take(table, index)
 
-        plan = self.planner(b.known(ops.shape(indices)[0]), "rows")
+        plan = self.planner(b.known(ops.shape(indices)[0]), "rows", machine_for(b, indices))
         return ops.narrow(run(plan, self.cores, lookup=lookup), 1, 0, self.shape[1])
 
     def describe(self) -> str:

@@ -145,7 +145,9 @@ def compress(
             block.team, small = host.team, None
             if names := [use.name[len(name) + 1 :] for w in members[name] for use in w.uses]:
                 batches = (relay.batch(passage, name) for passage in fitting)
-                small, reports[name] = _compressed(block, names, data and batches, settings)
+                small, reports[name] = _compressed(
+                    block, names, batches if data else None, settings
+                )
             small = surgery.copied(block.model, {}) if small is None else small
             relay.advance(fitting + held, name, block, small)
             relay.advance(originals, name, block, block.model)

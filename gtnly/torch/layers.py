@@ -93,7 +93,7 @@ class Compressed(StandIn, Wrapped):
         self.imitate(original)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        y: torch.Tensor = self._guest(self._arrays(), False, None, input)
+        y: torch.Tensor = self._run((input,), {})
         if getattr(self, "padding_idx", None) is not None and y.requires_grad:
             y = torch.where((input == self.padding_idx)[..., None], y.detach(), y)
         return self._handed_over(y)

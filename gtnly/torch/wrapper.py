@@ -9,8 +9,10 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from gtnly import backend
+from gtnly.backend.pytorch.modes import exporting
 from gtnly.hosting import Guest
 from gtnly.module import Module, convert, require_module
+from gtnly.torch.replays import Replays
 
 
 class Wrapped(torch.nn.Module):
@@ -20,7 +22,7 @@ class Wrapped(torch.nn.Module):
         super().__init__()
         model = convert(model, "pytorch")
         trainable = model.parameters(trainable=True)
-        self._guest = Guest(model)
+        self._guest, self._replays = Guest(model), Replays()
         self._places: list[tuple[str, ...]] = []
         #: The parameters that are single numbers. FSDP can shard them only as vectors.
         self._scalars: list[int] = []
@@ -44,10 +46,11 @@ class Wrapped(torch.nn.Module):
     def _arrays(self) -> list[torch.Tensor]:
         arrays = []
         for place in self._places:  # by name, since PyTorch's tools replace the tensors
-            item = self
-            for name in place:
-                item = getattr(item, name)
-            arrays.append(item)
+            owner = self
+            for name in place[:-1]:
+                owner = owner._modules[name]
+            array = owner._parameters.get(place[-1])
+            arrays.append(getattr(owner, place[-1]) if array is None else array)
         for n in self._scalars:
             arrays[n] = arrays[n][0]
         return arrays
@@ -59,10 +62,22 @@ class Wrapped(torch.nn.Module):
 
     def forward(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         # The first input is named so that exporters take `dynamic_shapes` in the usual form.
-        args, key = args if x is None else (x, *args), None
-        if self.training and self._guest.draws:  # from torch's generator, as its dropout is
-            key = torch.randint(2**31 - 1, (), dtype=torch.int32)
-        return self._handed_over(self._guest(self._arrays(), self.training, key, *args, **kwargs))
+        return self._handed_over(self._run(args if x is None else (x, *args), kwargs))
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        guest, training, count = self._guest, self.training, len(args)
+        keys = []
+        if training and guest.draws:  # from torch's generator, as its dropout is
+            keys = [torch.randint(2**31 - 1, (), dtype=torch.int32)]
+
+        def call(*inputs: Any) -> Any:
+            key = inputs[count] if keys else None
+            return guest(inputs[count + len(keys) :], training, key, *inputs[:count], **kwargs)
+
+        inputs = [*args, *keys, *self._arrays()]
+        if kwargs or not (args and guest.repeatable) or exporting():
+            return call(*inputs)
+        return self._replays(call, (training, count), inputs)
 
     def _handed_over(self, y: Any) -> Any:
         """FSDP loses its hook on an output that is a view, if that is then changed in place."""

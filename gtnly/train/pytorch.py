@@ -10,7 +10,8 @@ from collections.abc import Hashable, Sequence
 import torch
 
 from gtnly.backend import Array
-from gtnly.backend.pytorch import tracing
+from gtnly.backend.base import setting
+from gtnly.backend.pytorch.modes import tracing
 from gtnly.train.trainer import Step, Steps, Trainer, Work
 
 #: With more numbers than this in the weights and a batch, PyTorch's fused kernels gain more.
@@ -51,11 +52,8 @@ def _jitted(function: Step, example: Sequence[Array], graphs: bool) -> Step:
     """Trace a function to torch's own operations, its backward pass included, and compile those."""
     from torch.fx.experimental.proxy_tensor import make_fx  # slow to import
 
-    token = tracing.set(True)
-    try:
+    with setting(tracing, True):
         traced = make_fx(lambda *arguments: function(*arguments))(*(x.detach() for x in example))
-    finally:
-        tracing.reset(token)
     mode = "reduce-overhead" if graphs else None
     compiled: Step = torch.compile(traced, fullgraph=True, dynamic=False, mode=mode)
 

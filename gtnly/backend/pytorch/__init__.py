@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -19,12 +20,16 @@ from gtnly.backend.base import (
     Array,
     Backend,
     DisconnectedError,
+    Function,
     Gradients,
     Objective,
     Pattern,
+    setting,
 )
 from gtnly.backend.devices import CPU, Device
 from gtnly.backend.layers import Window
+from gtnly.backend.pytorch import products
+from gtnly.backend.pytorch.modes import exporting, unwatched
 
 #: With this few channels on one side, a 1 × 1 convolution spends its time reordering memory.
 _NARROW = 48
@@ -61,12 +66,6 @@ _NATIVE = {
 
 #: Where new tensors go, in the place of torch's default device.
 _device: ContextVar[str | None] = ContextVar("device", default=None)
-#: Whether `gt.fit` is tracing a step for the compiler.
-tracing: ContextVar[bool] = ContextVar("tracing", default=False)
-
-
-def _exporting() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing() or tracing.get()
 
 
 class PyTorchBackend(Backend):
@@ -89,13 +88,8 @@ class PyTorchBackend(Backend):
     def accelerated(self, x: Array) -> bool:
         return not x.is_cpu
 
-    @contextmanager
-    def on(self, device: Device) -> Iterator[None]:
-        token = _device.set(str(device))
-        try:
-            yield
-        finally:
-            _device.reset(token)
+    def on(self, device: Device) -> AbstractContextManager[Any]:
+        return setting(_device, str(device))
 
     def mixed_precision(self, like: Array) -> AbstractContextManager[Any]:
         return torch.autocast(like.device.type, torch.bfloat16, cache_enabled=False)
@@ -172,7 +166,7 @@ class PyTorchBackend(Backend):
             plain
             and not any(map(any, window.padding))
             and min(kernel.shape[:2]) <= _NARROW
-            and not _exporting()
+            and not exporting()
         ):
             return self._pointwise(x, kernel.flatten(1))
         padding = tuple(before for before, _ in window.padding)
@@ -207,7 +201,7 @@ class PyTorchBackend(Backend):
         )
 
     def fuses_recurrence(self, x: Array) -> bool:
-        return not _exporting() and not torch.is_autocast_enabled(x.device.type) and x.numel() > 0
+        return not exporting() and not torch.is_autocast_enabled(x.device.type) and x.numel() > 0
 
     def recurrence(
         self, cell: str, x: Array, state: Sequence[Array], weights: Sequence[Array]
@@ -227,16 +221,37 @@ class PyTorchBackend(Backend):
         return y, [part[0] for part in last]
 
     def matmul(self, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
-        a = a.transpose(-1, -2) if transpose_a else a
-        b = b.transpose(-1, -2) if transpose_b else b
-        if a.ndim == 2 and b.ndim == 3:  # matmul would copy all of `b` to transpose it
-            return torch.bmm(a.expand(b.shape[0], -1, -1), b)
-        return self.tensorly.matmul(a, b)
+        kernel = None if exporting() else products.faster(a, b, transpose_a, transpose_b)
+        if kernel is None or not unwatched(a, b):
+            return products.plain(a, b, transpose_a, transpose_b)
+        if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
+            return products.Product.apply(a, b, self, kernel, transpose_a, transpose_b)
+        return kernel(a, b, transpose_a, transpose_b)
 
-    def sparse_matmul(self, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
-        if _exporting():
-            return self.sparse_matmul_by_edges(values, x, pattern, transposed)
-        return _SparseProduct.apply(values, x, pattern, transposed)
+    def sparse_matmul(self, values: Array, x: Array, transposed: bool, *pattern: Array) -> Array:
+        if exporting() or torch._C._are_functorch_transforms_active():
+            return self.sparse_matmul_by_edges(values, x, Pattern(*pattern), transposed)
+        return products.SparseProduct.apply(values, x, self, transposed, Pattern(*pattern))
+
+    def kernel(self, primitive: str, *args: Any) -> Function:
+        if primitive == "matmul":
+            flat = args[0].ndim == args[1].ndim == 2
+            return products.faster(*args) or (products.of_matrices if flat else products.plain)
+        if primitive == "sparse_matmul":
+            return partial(products.sparse, self)
+        return super().kernel(primitive, *args)
+
+    def settled(self, arrays: Sequence[Array]) -> bool:
+        learning = torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
+        return not learning and unwatched(*arrays) and arrays[0].is_cpu
+
+    def contents(self, x: Array) -> bytes:
+        return super().contents(x) if x.dtype is torch.bfloat16 else x.numpy(force=True).tobytes()
+
+    @contextmanager
+    def lasting(self) -> Iterator[None]:
+        with torch.inference_mode(False), torch.no_grad():
+            yield
 
     def squared_norm(self, x: Array) -> float:
         return float(torch.vdot(x.flatten(), x.flatten()).real)
@@ -263,35 +278,6 @@ class PyTorchBackend(Backend):
             raise DisconnectedError
         gradients = list(torch.autograd.grad(value, leaves, materialize_grads=True))
         return value.detach(), [x.detach() for x in others], gradients
-
-
-class _SparseProduct(torch.autograd.Function):
-    """A CSR product whose gradient is one too; torch's own sorts the entries at every step."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Array, x: Array, pattern: Pattern, transposed: bool) -> Array:
-        ctx.save_for_backward(values, x if ctx.needs_input_grad[0] else None)
-        ctx.pattern, ctx.transposed = pattern, transposed
-        values, columns, starts = pattern.by_rows(BACKEND, values, transposed)
-        shape = pattern.shape[:: -1 if transposed else 1]
-        wide = torch.promote_types(x.dtype, torch.float32)  # no half-precision kernel on the CPU
-        with warnings.catch_warnings(), torch.autocast(x.device.type, enabled=False):
-            warnings.filterwarnings("ignore", "Sparse ")  # "... support is in beta state"
-            matrix = torch.sparse_csr_tensor(
-                starts, columns, values.to(wide), shape, device=x.device, check_invariants=False
-            )
-            return (matrix @ x.to(wide).contiguous()).to(x.dtype)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
-        (values, x), (g,) = ctx.saved_tensors, gradients
-        for_values = for_x = None
-        if ctx.needs_input_grad[0]:
-            a, b = (x, g) if ctx.transposed else (g, x)
-            for_values = BACKEND.edge_products(a, b, ctx.pattern)
-        if ctx.needs_input_grad[1]:
-            for_x = BACKEND.sparse_matmul(values, g, ctx.pattern, not ctx.transposed)
-        return for_values, for_x, None, None
 
 
 BACKEND = PyTorchBackend()

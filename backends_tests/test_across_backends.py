@@ -59,7 +59,8 @@ def test_a_model_keeps_its_backend_whatever_tensorly_is_set_to(backends):
 
 def test_frameworks_are_imported_only_when_used(backends):
     code = """
-import sys, gtnly, tensorly
+import sys, tensorly
+from gtnly import *
 print(tensorly.get_backend(), {"torch", "tensorflow", "cupy"} & set(sys.modules))
 """
     assert python("-c", code).strip() == "numpy set()"

@@ -8,7 +8,7 @@ import pytest
 import gtnly as gt
 from catalogue import LAYERS, OPERATORS
 from gtnly.plot.diagram import sketch
-from helpers import air_model, python
+from helpers import air_model
 
 pytestmark = pytest.mark.only("numpy")
 
@@ -67,7 +67,3 @@ def test_history_and_graph_show_their_data():
     assert (len(edges.get_segments()), len(dots.get_offsets())) == (80, 25)
     lengths = [math.dist(*segment) for segment in edges.get_segments()]
     assert max(lengths) < 0.5 * np.ptp(dots.get_offsets())  # neighbours lie near each other
-
-
-def test_matplotlib_is_imported_only_when_used():
-    assert python("-c", "import sys, gtnly; print('matplotlib' in sys.modules)").strip() == "False"

@@ -6,7 +6,6 @@ import argparse
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 import gtnly as gt
 from gtnly import teams
@@ -17,10 +16,7 @@ from gtnly.compression.formats import FORMATS
 from gtnly.storage.atomic import replace_file
 
 
-def add_commands(commands: Any) -> None:
-    about = "compress a pretrained model so that it still works"
-    parser = commands.add_parser("compress", help=about, description=about.capitalize() + ".")
-    parser.set_defaults(run=run)
+def add_compress(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="a hub name, a folder, or a safetensors file"
     )
@@ -52,7 +48,7 @@ def add_commands(commands: Any) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> None:
+def run_compress(options: argparse.Namespace) -> None:
     name = os.path.expanduser(options.model)  # noqa: PTH111 (a hub name is no path)
     if name.lower().endswith(".safetensors") or Path(name).is_file():
         if teams.leads():

@@ -16,10 +16,7 @@ from gtnly.ranks import UnreachableError
 from gtnly.storage import tensors
 
 
-def add_commands(commands: Any) -> None:
-    about = "decompose the tensors in an .npy or safetensors file"
-    parser = commands.add_parser("decompose", help=about, description=about.capitalize() + ".")
-    parser.set_defaults(run=run_decompose)
+def add_decompose(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=path, metavar="FILE")
     size = parser.add_argument_group("size", "Give one. With none, error is listed against size.")
     size.add_argument("--rank", type=_ranks, help="one rank, or one for each bond, as in 4,8,4")
@@ -46,9 +43,8 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
 
-    about = "rebuild the tensors from a file of factors"
-    parser = commands.add_parser("expand", help=about, description=about.capitalize() + ".")
-    parser.set_defaults(run=run_expand)
+
+def add_expand(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=path, metavar="FILE")
     parser.add_argument("--out", type=path, required=True, help="an .npy or safetensors file")
     parser.add_argument("--overwrite", action="store_true", help="replace an existing output")

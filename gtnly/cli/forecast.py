@@ -8,7 +8,6 @@ import sys
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import gtnly as gt
 from gtnly import backend, teams
@@ -22,10 +21,7 @@ _OUTPUTS = ("forecast.csv", "backtest.csv", "metrics.json", "report.html")
 _FILES = "CSV, compressed CSV or Parquet"
 
 
-def add_commands(commands: Any) -> None:
-    about = "forecast a table of readings, and score that against baselines"
-    parser = commands.add_parser("forecast", help=about, description=about.capitalize() + ".")
-    parser.set_defaults(run=run_forecast)
+def add_forecast(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", type=path, metavar="FILE", help=_FILES)
     parser.add_argument("--demo", action="store_true", help="use a simulated network")
     parser.add_argument("--out", type=path, required=True, metavar="DIR")
@@ -60,9 +56,8 @@ def add_commands(commands: Any) -> None:
     add("--decimal", metavar="MARK", help="a point or a comma")
     add("--encoding", default="utf-8-sig", help="default: UTF-8")
 
-    about = "forecast from new readings, without training again"
-    parser = commands.add_parser("predict", help=about, description=about.capitalize() + ".")
-    parser.set_defaults(run=run_predict)
+
+def add_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("forecaster", type=path, metavar="DIR", help="what `gtnly forecast` wrote")
     parser.add_argument("files", nargs="+", type=path, metavar="FILE", help=_FILES)
     parser.add_argument("--out", type=path, metavar="FILE", help="default: print the CSV")

@@ -6,6 +6,7 @@ by its attributes, and is rebuilt only on an instance that the user supplies.
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ from gtnly.module import Module, is_array, is_builtin
 from gtnly.operators import Operator
 from gtnly.storage.errors import FormatError
 
+#: Where the classes are that a description may name. No file can add to this.
+_PACKAGES = "gtnly.nn", "gtnly.models", "gtnly.forecast"
 _NOT_SAVED = ("training", "frozen", "_parameter_names")
 _PASS_LIKE = "Code is never saved, so build the same model and call gt.load(path, like=model)."
 
@@ -118,6 +121,8 @@ def _outline(model: Module) -> dict[str, str]:
 class _Builder:
     def __init__(self, description: dict[str, Any], arrays: dict[str, Array]) -> None:
         self.description, self.arrays = description, arrays
+        for package in _PACKAGES:
+            importlib.import_module(package)
         self.classes = {kind.__name__: kind for kind in _subclasses(Module) if is_builtin(kind)}
         self.built: dict[str, Module] = {}
 

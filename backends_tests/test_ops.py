@@ -148,6 +148,7 @@ def test_gradients_equal_finite_differences(name):
 @pytest.mark.only("numpy")
 def test_every_gradient_rule_is_checked():
     used = {"cast", "tanh_gradient"}  # by the two tests below
+    used |= {"convolve", "convolve_gradient"}  # PyTorch's alone, in test_shortcuts
     for ours, _, *arrays in CASES.values():
 
         def note(holder, ours=ours):

@@ -8,8 +8,9 @@ sums that over any broadcast axes. Rules call only `b`, so they can be recorded 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
+from gtnly.autodiff.node import NotReplayableError
 from gtnly.backend.base import Array, Backend, Pattern
 
 #: Primitives whose result is constant near almost every input.
@@ -17,6 +18,10 @@ WITHOUT_GRADIENT = (
     *("sign", "equal", "greater", "greater_equal", "argmax", "floor_divide", "stop_gradient"),
     *("bitwise_and", "bitwise_xor", "right_shift", "call"),
 )
+
+
+def refuse(*args: Any) -> NoReturn:
+    raise NotReplayableError("The backend has its own kernel for this, which the tape cannot see.")
 
 
 def _indicator(b: Backend, condition: Array, like: Array) -> Array:
@@ -122,4 +127,6 @@ RULES: dict[str, Any] = {
     "scatter_add": lambda b, i, g, y, x, indices, size: b.take(g, indices, 0),
     "matmul": lambda b, i, g, y, *args: b.matmul_gradient(i, g, *args),
     "sparse_matmul": _sparse_matmul,
+    "convolve": lambda b, i, g, y, *args: b.convolve_gradient(i, g, *args),
+    "convolve_gradient": refuse,
 }

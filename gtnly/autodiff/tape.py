@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import Any, NoReturn
+from typing import Any
 
-from gtnly.autodiff.node import Node, NotReplayableError
-from gtnly.autodiff.rules import RULES, WITHOUT_GRADIENT
+from gtnly.autodiff.node import Node
+from gtnly.autodiff.rules import RULES, WITHOUT_GRADIENT, refuse
 from gtnly.backend.base import FLOATS, Array, Backend, DisconnectedError, Gradients, Objective
 
 
@@ -36,9 +36,10 @@ class Tape(Backend):
         self.floats = {inner.dtypes.get(name) for name in FLOATS}
         for name in (*RULES, *WITHOUT_GRADIENT):
             setattr(self, name, partial(self._note, name))
-        for name in ("convolve", "attention"):  # the backend's kernel beats replaying its parts
-            if getattr(type(inner), name) is not getattr(Backend, name):
-                setattr(self, name, _refuse)
+        if not hasattr(inner, "convolve_gradient"):
+            del self.convolve  # it is then composed of primitives
+        if type(inner).attention is not Backend.attention:
+            vars(self)["attention"] = refuse  # that kernel beats replaying its parts
 
     def _note(self, primitive: str, *args: Any) -> Array:
         values, traced, varies = list(args), False, False
@@ -74,7 +75,7 @@ class Tape(Backend):
         return self.inner.zeros(shape, value_of(like))
 
     def fuses_recurrence(self, x: Array) -> bool:
-        return self.inner.fuses_recurrence(value_of(x)) and _refuse()
+        return self.inner.fuses_recurrence(value_of(x)) and refuse()
 
     def at(self, a: Array, b: Array) -> Array:
         """Return ``a @ b``, where either may be a vector."""
@@ -132,10 +133,6 @@ class Tape(Backend):
             totals[leaf.serial] if leaf.serial in totals else self.zeros(leaf.shape, leaf)
             for leaf in leaves
         ]
-
-
-def _refuse(*args: Any) -> NoReturn:
-    raise NotReplayableError("The backend has its own kernel for this, which the tape cannot see.")
 
 
 def _fitted(b: Backend, gradient: Array, x: Array) -> Array:

@@ -136,6 +136,8 @@ class Backend:
     # matmul(a, b, transpose_a, transpose_b); sparse_matmul(values, x, transposed, *pattern)
     matmul: Function
     sparse_matmul: Function
+    # Only beside a kernel for `convolve`: convolve_gradient(i, g, x, kernel, window)
+    convolve_gradient: Function
 
     # What `gtnly.linalg` needs, none of it differentiated
     conjugate: Function

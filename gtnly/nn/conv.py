@@ -9,10 +9,12 @@ import numpy as np
 
 from gtnly import checks, ops
 from gtnly.backend import Array, of
+from gtnly.backend.layers import Window
 from gtnly.nn.activations import ActivationLike
 from gtnly.nn.affine import Affine
 from gtnly.nn.kernels import Stage, make_kernel, stage_weights, stages_of
 from gtnly.nn.padding import PADDING_MODES, checked_padding, extended, per_axis
+from gtnly.nn.stages import convolve_planes, mix_channels
 from gtnly.operators import as_operator
 from gtnly.operators.modes import Size
 from gtnly.ranks import Rank
@@ -169,26 +171,32 @@ class Conv(Affine):
                 ops.cast_like(x, kernel), kernel, self.stride, padding, self.dilation, self.groups
             )
 
-        weights = stage_weights(self.operator, stages)
+        weights, first = stage_weights(self.operator, stages), self.channels_first
         x = ops.cast_like(x, weights[0])
-        for i, (stage, weight) in enumerate(zip(stages, weights, strict=True)):
-            weight = ops.reshape(weight, (*stage.channels, *stage.on_axes(self.kernel_size, 1)))
-            if self.groups > 1 and i < len(stages) - 1:  # the groups share all but the last factor
+        for stage, weight in zip(stages, weights, strict=True):
+            taps, last = stage.on_axes(self.kernel_size, 1), stage is stages[-1]
+            weight = ops.reshape(weight, (*stage.channels, *taps))
+            if self.groups > 1 and not last:  # the groups share all but the last factor
                 weight = ops.concatenate([weight] * self.groups)
-            window = (
+            window = Window(
                 stage.on_axes(self.stride, 1),
                 stage.on_axes(padding, (0, 0)),
                 stage.on_axes(self.dilation, 1),
+                weight.shape[0] if stage.depthwise else self.groups,
             )
-            x = ops.convolve(
-                x, weight, *window, weight.shape[0] if stage.depthwise else self.groups
-            )
+            if max(*taps, *window.stride, window.groups) == 1 and not any(map(any, window.padding)):
+                was_first, first = first, last and self.channels_first
+                x = mix_channels(x, ops.reshape(weight, stage.channels), was_first, first)
+            elif first:
+                x = ops.convolve(x, weight, *window)
+            else:
+                x = convolve_planes(x, weight, window, stage.axes)
         return x
 
     def _chain_pays(self, stages: list[Stage], x: Array) -> bool:
         """Return whether the chain is likely to be faster than rebuilding the kernel."""
         positions = of(x).known(math.prod(ops.shape(x)[:-1])) or 2**14
-        rebuilding = _REBUILD * math.prod(self.operator.shape)
+        rebuilding = 2 * _CALL + _REBUILD * math.prod(self.operator.shape)
         return self.cost(positions, stages) < self.cost(positions, []) + rebuilding
 
     def cost(self, positions: int, stages: list[Stage]) -> float:

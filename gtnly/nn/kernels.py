@@ -37,9 +37,9 @@ class Stage(NamedTuple):
     axes: tuple[int, ...]
     depthwise: bool = False
 
-    def on_axes(self, values: Sequence[Any], otherwise: Any) -> list[Any]:
+    def on_axes(self, values: Sequence[Any], otherwise: Any) -> tuple[Any, ...]:
         """Keep the settings of the axes that this stage spans."""
-        return [value if axis in self.axes else otherwise for axis, value in enumerate(values)]
+        return tuple(x if axis in self.axes else otherwise for axis, x in enumerate(values))
 
 
 def stages_of(operator: Operator, ins: tuple[int, ...]) -> list[Stage]:
@@ -53,8 +53,9 @@ def stages_of(operator: Operator, ins: tuple[int, ...]) -> list[Stage]:
         middle = [Stage((ranks[axis + 1], ranks[axis]), (axis,)) for axis in space]
     elif type(operator) is CP and (operator.in_modes, operator.out_modes) == (ins, (out,)):
         first = last = operator.rank
-        # One pass over a small window costs less than a pass for each axis.
-        spans = [space] if math.prod(ins[1:]) <= 49 else [(axis,) for axis in space]
+        # One pass over a small plane costs less than a pass for each axis.
+        plane = space[-2:] if math.prod(ins[1:][-2:]) <= 49 else ()
+        spans = [(axis,) for axis in space if axis not in plane] + [plane] * bool(plane)
         middle = [Stage((first, 1), axes, depthwise=True) for axes in spans]
     elif type(operator) is Tucker and (operator.in_modes, operator.out_modes) == (ins, (out,)):
         last, first = operator.rank[:2]

@@ -80,8 +80,13 @@ class Wrapped(torch.nn.Module):
         return self._replays(call, (training, count), inputs)
 
     def _handed_over(self, y: Any) -> Any:
-        """FSDP loses its hook on an output that is a view, if that is then changed in place."""
-        return tree_map_only(torch.Tensor, torch.clone, y) if hasattr(type(self), "unshard") else y
+        """Return outputs that a caller can `view`, and that FSDP can hook: it loses a view's."""
+        sharded = hasattr(type(self), "unshard")
+
+        def own(x: torch.Tensor) -> torch.Tensor:
+            return x.clone(memory_format=torch.contiguous_format) if sharded else x.contiguous()
+
+        return own(y) if isinstance(y, torch.Tensor) else tree_map_only(torch.Tensor, own, y)
 
     def __repr__(self) -> str:
         table = str(self._guest.blueprint.build(self._arrays()))

@@ -31,9 +31,6 @@ from gtnly.backend.layers import Window
 from gtnly.backend.pytorch import products
 from gtnly.backend.pytorch.modes import exporting, unwatched
 
-#: With this few channels on one side, a 1 × 1 convolution spends its time reordering memory.
-_NARROW = 48
-
 _NATIVE = {
     "add": torch.add,
     "subtract": torch.sub,
@@ -161,35 +158,28 @@ class PyTorchBackend(Backend):
         return list(x.unbind())
 
     def convolve(self, x: Array, kernel: Array, window: Window) -> Array:
-        plain = window.groups == max(*window.stride, *kernel.shape[2:]) == 1
-        if (
-            plain
-            and not any(map(any, window.padding))
-            and min(kernel.shape[:2]) <= _NARROW
-            and not exporting()
-        ):
-            return self._pointwise(x, kernel.flatten(1))
+        x, settings = self._evenly_padded(x, window)
+        convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[x.ndim - 3]
+        return convolve(x, kernel, None, *settings, window.groups).movedim(1, x.ndim - 1)
+
+    def convolve_gradient(self, i: int, g: Array, x: Array, kernel: Array, window: Window) -> Array:
+        padded, settings = self._evenly_padded(x, window)
+        others = False, [0] * (x.ndim - 2), window.groups, [i == 0, i == 1, False]
+        backward = torch.ops.aten.convolution_backward.default
+        gradient = backward(g.movedim(-1, 1), padded, kernel, None, *settings, *others)[i]
+        if i == 1:
+            return gradient
+        for axis, (before, _) in enumerate(window.padding, 2):
+            if gradient.shape[axis] != x.shape[axis - 1]:
+                gradient = gradient.narrow(axis, before, x.shape[axis - 1])
+        return gradient.movedim(1, -1)
+
+    def _evenly_padded(self, x: Array, window: Window) -> tuple[Array, tuple[Any, ...]]:
+        """Return torch's input, stride, padding and dilation. It pads both ends alike."""
         padding = tuple(before for before, _ in window.padding)
         if any(before != after for before, after in window.padding):
             x, padding = layers.zero_padded(self, x, window), (0,) * len(padding)
-        convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[x.ndim - 3]
-        y = convolve(
-            x.movedim(x.ndim - 1, 1),
-            kernel,
-            None,
-            window.stride,
-            padding,
-            window.dilation,
-            window.groups,
-        )
-        return y.movedim(1, x.ndim - 1)
-
-    def _pointwise(self, x: Array, matrix: Array) -> Array:
-        """Mix the channels where they lie in memory, first or last."""
-        if x.is_contiguous():
-            return x @ matrix.t()
-        y = self.matmul(matrix, x.movedim(-1, 1).flatten(2), False, False)
-        return y.unflatten(2, x.shape[1:-1]).movedim(1, -1)
+        return x.movedim(x.ndim - 1, 1), (window.stride, padding, window.dilation)
 
     def attention(self, q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
         if mask is None:

@@ -2,12 +2,12 @@
 
 PyTorch multiplies with MKL, which on AMD's processors leaves AVX-512 unused and is slow on narrow
 or batched matrices. There, single-precision products go to oneDNN, which PyTorch also carries, or
-to NumPy. The estimates that choose among them were fitted to random shapes on two Zen 5 cores.
+to NumPy. The estimates that choose among them were fitted to random shapes on two Zen 5 cores,
+with both the AVX2 and the AVX-512 kernels of NumPy's BLAS.
 """
 
 from __future__ import annotations
 
-import math
 from functools import lru_cache
 from typing import Any
 
@@ -31,6 +31,8 @@ def plain(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
     if a.ndim == 2 and b.ndim == 3:  # matmul would copy all of `b` to transpose it
         return torch.bmm(a.expand(b.shape[0], -1, -1), b)
+    if a.ndim == 3 and b.ndim == 2 and transpose_a:  # likewise all of `a`
+        return torch.bmm(a, b.expand(a.shape[0], -1, -1))
     return torch.matmul(a, b)
 
 
@@ -60,19 +62,16 @@ def _chosen(
         return -(-size // 16) * 16
 
     def by_linear(m: int, n: int, copied: bool) -> float:
-        moving = (0.95 if copied else 0.04) * m * k + 0.07 * k * n + 0.06 * m * n
-        return 29_000 + share * (moving + 0.0057 * m * k * lanes(n))
+        moving = (0.8 if copied else 0.03) * m * k + 0.07 * k * n + 0.035 * m * n
+        return 18_000 + share * (moving + 0.004 * m * k * lanes(n))
 
-    # Nanoseconds. Where both operands run along the summed axis, NumPy is slower and MKL faster.
-    along = transpose_b and not transpose_a
-    mkl = 0.12 * m * k + 0.015 * m * k * n if along else 0.33 * m * k + 0.01 * m * k * lanes(n)
-    numpy = 0.06 * (m * k + k * n) + 0.04 * m * n + (0.025 if along else 0.016) * m * k * n
-    times: dict[Function | None, float] = {
-        None: 5000 + share * count * (50 + mkl + 0.12 * k * n + 0.06 * m * n),
-        _by_numpy: 9000 + count * (50 + numpy)
-        if m * k * n < _ONE_THREAD * max(m, k, n) / 32
-        else math.inf,
-    }
+    # Nanoseconds. MKL is faster where both operands run along the summed axis.
+    mkl = m * k * (0.08 + 0.007 * n if transpose_b > transpose_a else 0.22 + 0.008 * lanes(n))
+    mkl += (0.05 if stacked else 0.12) * k * n + 0.06 * m * n
+    numpy = 0.07 * (m * k + k * n) + 0.06 * m * n + 0.024 * m * k * n
+    times: dict[Function | None, float] = {None: 7400 + share * count * (20 + mkl)}
+    if m * k * n < _ONE_THREAD * max(m, k, n) / 32:
+        times[_by_numpy] = 7200 + count * (36 + numpy)
     if not stacked:
         times[_by_linear] = by_linear(m, n, transpose_a)
         times[_by_linear_turned] = by_linear(n, m, not transpose_b) + share * 0.7 * m * n

@@ -206,3 +206,25 @@ def test_a_recorded_convolution_has_autograds_gradients(format, axes, groups, fi
         found = torch.autograd.grad(y.square().sum(), [x, *module.parameters()])
         for pair in zip(found, [for_x, *expected.values()], strict=True):
             assert_close(*pair, 1e-12)
+
+
+class Reading(gt.Module):
+    def forward(self, x):
+        return x * int(x[0, 0] > 0), {"same": x}
+
+
+class Counting(gt.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x + self.calls
+
+
+def test_a_prediction_of_many_batches():
+    x, layer = normal(101, 64), gt.TT(64, 64, rank=2)
+    assert_close(gt.predict(layer, x, batch_size=2), through_matrix(layer, x))
+    positive, rest = gt.predict(Reading(), x, batch_size=1)
+    assert_close(positive, x * (x[:, :1] > 0))
+    assert_close(rest["same"], x)
+    assert_close(gt.predict(Counting(), x, batch_size=1), x + np.arange(1, 102)[:, None])

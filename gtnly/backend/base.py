@@ -227,6 +227,10 @@ class Backend:
         function: Function = getattr(self, primitive)
         return function
 
+    def repeated(self, function: Function, calls: int) -> Function:
+        """Return a pure function in the fastest form for so many calls, on inputs of one shape."""
+        return function
+
     def as_written(self, function: Function) -> Function:
         """Keep the framework from rewriting a function's source when it traces it."""
         return function

@@ -31,6 +31,8 @@ from gtnly.backend.devices import Device
 from gtnly.backend.layers import Window
 
 _MAX_BROADCAST_RANK = 5
+#: Tracing a function takes as long as about this many eager calls of it.
+_WORTH_TRACING = 40
 #: TensorFlow does not say whether a tape is watching, so gtnly notes when none needs to.
 _inferring: ContextVar[bool] = ContextVar("inferring", default=False)
 #: `tf.constant` copies slowly, so large arrays are shared instead. Kernels need them aligned.
@@ -222,16 +224,25 @@ class TensorFlowBackend(Backend):
 
     def sparse_matmul(self, values: Array, x: Array, transposed: bool, *arrays: Array) -> Array:
         pattern = Pattern(*arrays)
-        if _under_xla():
+        if _under_xla() or 0 in (values.shape[0], x.shape[1]):  # oneDNN refuses empty operands
             return self.sparse_matmul_by_edges(values, x, pattern, transposed)
-        entries = tf.cast(tf.stack([pattern.rows, pattern.columns], axis=1), tf.int64)
         wide = tf.float64 if x.dtype == tf.float64 else tf.float32
-
-        matrix = tf.SparseTensor(entries, tf.cast(tf.stop_gradient(values), wide), pattern.shape)
+        weights = tf.cast(tf.stop_gradient(values), wide)
 
         def multiply(x: Array, transposed: bool) -> Array:
-            product = tf.sparse.sparse_dense_matmul(matrix, tf.cast(x, wide), transposed)
-            return tf.cast(product, x.dtype)
+            # On wide inputs the CSR kernel is twenty times as fast as tf.sparse's.
+            parts = pattern.rows, pattern.columns, weights
+            if transposed:
+                parts = tuple(tf.gather(parts[n], pattern.column_order) for n in (1, 0, 2))
+            matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+                indices=tf.cast(tf.stack(parts[:2], axis=1), tf.int64),
+                values=parts[2],
+                dense_shape=pattern.shape[:: -1 if transposed else 1],
+            )
+            return tf.cast(tf.raw_ops.SparseMatrixMatMul(a=matrix, b=tf.cast(x, wide)), x.dtype)
+
+        if _inferring.get():
+            return multiply(x, transposed)
 
         # TensorFlow's own gradient holds two arrays of edges by features. These two are apart
         # so that the second is never computed for a constant graph.
@@ -277,6 +288,9 @@ class TensorFlowBackend(Backend):
 
     def triangle(self, matrix: Array) -> Array:
         return tf.linalg.qr(matrix).r
+
+    def repeated(self, function: Function, calls: int) -> Function:
+        return tf.function(function, autograph=False) if calls >= _WORTH_TRACING else function
 
     def as_written(self, function: Function) -> Function:
         return tf.autograph.experimental.do_not_convert(function)

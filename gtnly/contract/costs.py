@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from gtnly.backend import Array, Backend
 
+#: The elements that a processor's cache holds.
+_CACHED = 2**21
+
 
 class Machine(NamedTuple):
     #: Any call into the backend, with its reshapes.
@@ -26,6 +29,8 @@ class Machine(NamedTuple):
     copy: float
     copy_run: float
     copy_strided: float
+    #: The further cost of each element of a product's result that is past the cache's size.
+    spill: float = 0.0
     #: The time of an operator's own kernel, against its time on a CPU.
     kernel: float = 1.0
     #: Whether merged cores are kept from call to call.
@@ -34,12 +39,11 @@ class Machine(NamedTuple):
     def matmul(self, stack: int, m: int, k: int, n: int) -> float:
         tiled = max(m, 4) * (k + 2) * max(n, self.tile if stack > 1 or m > 1 else 1)
         arithmetic = tiled * self.multiply_add
-        return self.call + stack * (
-            self.stacked + arithmetic + (m * k + k * n + m * n) * self.touch
-        )
+        each = self.stacked + arithmetic + (m * k + k * n + m * n) * self.touch
+        return self.call + stack * each + max(stack * m * n - _CACHED, 0) * self.spill
 
 
-CPU = Machine(3000, 1 / 120, 12, 0.12, 30, 0.3, 1.2, 0.3)
+CPU = Machine(3000, 1 / 120, 12, 0.12, 30, 0.3, 1.2, 0.3, spill=0.8)
 #: The same, when no gradient is wanted for the cores.
 CPU_INFERENCE = CPU._replace(remembers=True)
 #: From a data-centre card's published rates. A launch costs as much as 100 million multiply-adds.

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from gtnly import backend, checks, ops, tree
+from gtnly.backend.base import Array, Function
 from gtnly.module import Module, require_module
 from gtnly.teams import Team
 from gtnly.train.data import Arrays, Check, Stream, dataset
 from gtnly.train.feeder import Feeder, count_samples
 from gtnly.train.losses import Measure
+from gtnly.train.purity import Fingerprint
 from gtnly.train.scorer import Scorer
 from gtnly.train.sharing import pieces
 
@@ -55,19 +57,51 @@ def predict(model: Module, x: Any, batch_size: int = 256) -> Any:
     require_module(model, "gt.predict")
     feeder, batch_size = Feeder(model), checks.count(batch_size, "batch_size")
     keywords, inputs = feeder.inputs(x)
-    parts = []
+    samples, results = count_samples(inputs), list[np.ndarray]()
+
+    def call(*batch: Array) -> Any:
+        return feeder.call(keywords, batch)
+
     with _inferring(feeder):
-        for start in range(0, max(count_samples(inputs), 1), batch_size):
+        fast = _repeated(feeder, call, samples // batch_size)
+        for start in range(0, max(samples, 1), batch_size):
             batch = [feeder.upload(x[start : start + batch_size]) for x in inputs]
-            output = feeder.call(keywords, batch)
-            parts.append([ops.to_numpy(y) for _, y in tree.leaves(output)])
-            if any(y.shape[:1] != tuple(batch[0].shape[:1]) for y in parts[-1]):
-                raise ValueError(
-                    f"gt.predict needs an output for each sample, but a batch of shape "
-                    f"{tuple(batch[0].shape)} gave {parts[-1][0].shape}."
-                )
-    joined = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return tree.map_leaves(lambda _: next(joined), output)
+            count = batch[0].shape[0]
+            output = (fast if start and count == batch_size else call)(*batch)
+            parts = [_on_host(y) for _, y in tree.leaves(output)]
+            results = results or [np.empty((samples, *y.shape[1:]), y.dtype) for y in parts]
+            for result, y in zip(results, parts, strict=True):
+                if y.shape != (count, *result.shape[1:]):
+                    raise ValueError(
+                        f"gt.predict needs an output of one shape for each sample, but a batch of "
+                        f"shape {tuple(batch[0].shape)} gave {y.shape}."
+                    )
+                result[start : start + count] = y
+    return tree.map_leaves(lambda _: results.pop(0), output)
+
+
+def _repeated(feeder: Feeder, call: Function, calls: int) -> Function:
+    """Let the backend trace a model that does the same at every call, unless that fails."""
+    fast = call if feeder.accelerated else feeder.backend.repeated(call, calls)
+    if fast is call or feeder.model.structure or not Fingerprint(feeder.model, []).pure:
+        return call
+
+    def attempt(*batch: Array) -> Any:
+        nonlocal fast
+        try:
+            return fast(*batch)
+        except Exception:  # it reads the values; a real fault will show again
+            fast = call
+        return call(*batch)
+
+    return attempt
+
+
+def _on_host(y: Array) -> np.ndarray:
+    """Return an array for NumPy to read, without a copy if that can be."""
+    found = backend.find(y)
+    view = found.host_view(y) if found and ops.dtype(y) != "bfloat16" else None
+    return ops.to_numpy(y) if view is None else view
 
 
 def evaluate(

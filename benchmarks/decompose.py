@@ -1,6 +1,6 @@
 """Time gt.decompose against TensorLy and tntorch, at equal ranks, and compare the errors.
 
-python benchmarks/decompose.py [tt] [tucker] [cp] [--tiny] [--backend NAME] [--seeds N ...]
+python benchmarks/decompose.py [tt] [tucker] [cp] [--tiny] [--backend NAME] [--device cuda]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from sklearn.datasets import load_sample_images
 from tensorly import decomposition
 
 import gtnly as gt
-from timing import elapsed, print_row
+from timing import elapsed, print_row, speed_ups
 
 PEERS = ["TensorLy", "randomized", "tntorch", "tntorch, eig"]
 REBUILD = {"tt": tl.tt_to_tensor, "tucker": tl.tucker_to_tensor, "cp": tl.cp_to_tensor}
@@ -82,12 +82,13 @@ def peers(format, tensor, rank):
         "cp": decomposition.parafac,
     }[format]
     seeded = {} if format == "tt" else {"random_state": 0}
-    in_torch = torch.from_numpy(np.ascontiguousarray(tensor))
+    in_torch = torch.as_tensor(np.ascontiguousarray(tensor))
+    theirs = in_torch if tl.get_backend() == "pytorch" else tensor
     ranks = {f"ranks_{format}": list(rank[1:-1]) if format == "tt" else rank}
 
     def by_tensorly(**options):
-        result = function(tensor, rank, **seeded, **options)
-        return lambda: REBUILD[format](result)
+        result = function(theirs, rank, **seeded, **options)
+        return lambda: tl.to_numpy(REBUILD[format](result))
 
     def by_tntorch(**options):
         torch.set_default_dtype(in_torch.dtype)
@@ -104,8 +105,9 @@ def peers(format, tensor, rank):
 def timed(function):
     """Return a call's result and its median time, from as many calls as fit in half a second."""
     results, times = [], []
+    wait = torch.get_device_module(torch.get_default_device()).synchronize
     while sum(times) < 0.5:
-        times.append(elapsed(lambda: results.append(function())))
+        times.append(elapsed(lambda: results.append(function()), wait=wait))
         del results[:-1]
     return results[0], statistics.median(times)
 
@@ -149,28 +151,41 @@ def compare(format, name, tensor, rank, backend):
     return row
 
 
+def summary(rows):
+    """Return the cells of the last table."""
+    ratios = {key: [row[key] for row in rows if key in row] for key in (*PEERS[:2], "fastest")}
+    faster = [min(x) for row in rows if (x := [row[peer] for peer in PEERS[2:] if peer in row])]
+    columns = ratios["TensorLy"], ratios["randomized"], faster, ratios["fastest"]
+    error, memory = (max(row[key] for row in rows) for key in ("error", "memory"))
+    return *map(speed_ups, columns), f"{error:.3f}", f"{memory:.2f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=list(REBUILD))
     parser.add_argument("--tiny", action="store_true", help="30 to 20,000 entries")
     parser.add_argument("--backend", default="numpy", help="of gtnly's input")
+    parser.add_argument("--device", help="for every rival; it needs --backend pytorch")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="ten tensors each")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    tensors = tiny_tensors if arguments.tiny else large_tensors
+    cases = [case for seed in arguments.seeds for case in tensors(np.random.default_rng(seed))]
+    if arguments.device:
+        tl.set_backend("pytorch")
+        torch.set_default_device(arguments.device)
 
+    summaries = {}
     for format in arguments.formats:
-        print(f"\n{format}: speed-up over each peer (our error over theirs)\n")
+        print(f"{format}: speed-up over each peer (our error over theirs)\n")
         print_row("Tensor", "ms", "Error", *PEERS, "Memory / input", header=True)
-        tensors = tiny_tensors if arguments.tiny else large_tensors
-        cases = (case for seed in arguments.seeds for case in tensors(np.random.default_rng(seed)))
-        rows = [compare(format, *case, arguments.backend) for case in cases]
+        summaries[format] = summary([compare(format, *case, arguments.backend) for case in cases])
         print()
-        for peer in [*PEERS, "fastest"]:
-            if ratios := [row[peer] for row in rows if peer in row]:
-                mean = statistics.geometric_mean(ratios)
-                print(f"{peer}: {mean:.1f}×, least {min(ratios):.1f}×, in {len(ratios)} cases")
-        print(f"Error over TensorLy's: at most {max(row['error'] for row in rows):.4f}")
-        print(f"Extra memory over the input's: at most {max(row['memory'] for row in rows):.2f}")
+    rivals = "TensorLy", "TensorLy, randomized", "tntorch, the faster", "The fastest peer"
+    bounds = "Error over TensorLy's, at most", "Extra memory over the input, at most"
+    print_row("Format", *rivals, *bounds, header=True)
+    for format, cells in summaries.items():
+        print_row(format, *cells)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ if TYPE_CHECKING:  # at run time, each name is imported on first use
     from gtnly.storage import FormatError
     from gtnly.train import DivergenceError, evaluate, fit, predict
 
-__version__ = "0.4.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CP",

@@ -12,6 +12,7 @@ import re
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -48,8 +49,8 @@ def main():
     parser.add_argument("--device")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        with multiprocessing.get_context("spawn").Pool(1) as other:
-            other.apply(write_model, (folder, args.width, args.layers))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+            other.submit(write_model, folder, args.width, args.layers).result()
         samples = [anonymous_megabytes()]
 
         def watch():

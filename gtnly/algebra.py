@@ -20,6 +20,9 @@ from gtnly.contract import Network, along, machine_for, plan_product, run
 from gtnly.contract.search import TYPICAL_ROWS
 from gtnly.operators.base import MAX_DENSE_ENTRIES
 
+__all__ = ["contraction", "convolution_tensor", "kronecker", "matricize", "mode_product"]
+__all__ += ["tensorize", "tucker_product", "vectorize"]
+
 
 def vectorize(tensor: Array) -> Array:
     """Flatten a tensor into a vector (3.1.2).

@@ -90,7 +90,7 @@ class GraphSet:
         return f"GraphSet of {len(self):,} graphs and {nodes:,} nodes with {size} features"
 
 
-def read_graphs(folder: str | PathLike[str], attributes: bool = False) -> GraphSet:
+def read_graphs(folder: str | PathLike[str], *, attributes: bool = False) -> GraphSet:
     """Read a folder in the TU format, whose files NAME_A.txt and so on may be compressed.
 
     The features are the nodes' labels, one-hot, or else ones. With `attributes`, the nodes'

@@ -82,7 +82,7 @@ def _looked_up(texts: list[str], known: Sequence[str], start: int, other: float)
     return np.array([*(values.get(x, other) for x in texts), other])
 
 
-def parse_trees(trees: str | Iterable[str], treebank: bool | None = None) -> Forest:
+def parse_trees(trees: str | Iterable[str], *, treebank: bool | None = None) -> Forest:
     """Parse trees in brackets, of any depth. One may span several lines.
 
     A node is ``(label child child ...)``, and a bare word is a leaf. A title above is left out.
@@ -153,11 +153,11 @@ def _coded(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
 
 
 def read_trees(
-    path: str | PathLike[str], treebank: bool | None = None, encoding: str = "utf-8-sig"
+    path: str | PathLike[str], *, treebank: bool | None = None, encoding: str = "utf-8-sig"
 ) -> Forest:
     """Read a file of trees as `parse_trees` does. It may be compressed as .gz, .bz2 or .xz."""
     source = text.read(path, encoding)
     try:
-        return parse_trees(source, treebank)
+        return parse_trees(source, treebank=treebank)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

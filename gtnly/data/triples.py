@@ -16,7 +16,7 @@ _PARTS = (
 )
 
 
-def read_triples(source: Any, encoding: str = "utf-8-sig") -> np.ndarray:
+def read_triples(source: Any, *, encoding: str = "utf-8-sig") -> np.ndarray:
     """Return rows (head, relation, tail) of names, from a TSV or CSV file, a frame or a list.
 
     A header is optional. With one such as ``subject, object, predicate``, the columns may have

@@ -29,7 +29,10 @@ def elapsed(function, calls=1, wait=None):
 
 def speed_ups(ratios):
     """Return their geometric mean, and the worst."""
-    return f"{statistics.geometric_mean(ratios):.1f}× (least {min(ratios):.2f}×)" if ratios else ""
+    if not ratios:
+        return ""
+    mean = statistics.geometric_mean(ratios)
+    return f"{mean:.{1 if mean >= 1 else 2}f}× (least {min(ratios):.2f}×)"
 
 
 def print_row(*cells, header=False):

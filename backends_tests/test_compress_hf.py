@@ -172,7 +172,10 @@ def test_large_logits_in_parts_give_the_same_drift(monkeypatch):
 
 def test_a_causal_model_samples_its_own_data_and_no_other_does():
     model, state = build("llama"), torch.get_rng_state()
+    lengths = []
+    model.register_forward_pre_hook(lambda _, args: lengths.extend(x.shape[1] for x in args))
     small, report = gt.compress(model, 0.6, heal=20)
+    assert set(lengths) == {1}  # sampling reuses the keys and values of earlier tokens
     assert torch.equal(state, torch.get_rng_state())
     assert "sampled itself" in str(report)
     plain, tokens = gt.compress(model, 0.6, weights_only=True)[0], batch("llama")["input_ids"]

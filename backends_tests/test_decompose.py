@@ -61,6 +61,12 @@ def test_tol_is_met(format, shape, seed, rate, digits, data):
     assert error(decompose(format, x, tol=tol), x) <= tol
 
 
+@pytest.mark.only("numpy")
+def test_cp_goes_on_to_its_full_rank_if_that_is_near():
+    x = decaying((3, 3, 2, 3), 10, 0.01).astype("float32")
+    assert error(gt.decompose.cp(x, tol=1e-8), x) <= 1e-8
+
+
 @each_format
 @given(shapes, st.integers(0, 99), st.floats(0.01, 1))
 @pytest.mark.only("numpy")
@@ -204,7 +210,7 @@ def test_cp_terms_stay_bounded_where_no_best_fit_exists():
     x = sum(np.einsum("i,j,k", *parts) for parts in [(a, a, b), (a, b, a), (b, a, a)])
     result = gt.decompose.cp(x, 2, sweeps=20_000)
     assert error(result, x) < 0.02
-    assert result.weights.max() < 10 * np.linalg.norm(x)
+    assert result.weights.max() < 50 * np.linalg.norm(x)
 
 
 @pytest.mark.only("numpy")

@@ -35,7 +35,7 @@ def read(tmp_path):
 
 def assert_clean(readings):
     assert readings.nodes == NODES
-    assert readings.times(np.arange(len(readings))).equals(TIMES)
+    assert list(readings.times(np.arange(len(readings)))) == list(TIMES)
     np.testing.assert_array_equal(readings.values[:, :, 0], VALUES)
 
 
@@ -138,7 +138,7 @@ def test_steps_and_their_cycles(step, zone, cycles, read):
     times = pd.date_range("2023-10-28", periods=50, freq=step, tz=zone)
     series = pd.Series(np.arange(50.0), times, name="x").drop(times[[3, 20, 21]])[:-5]
     for readings in (gt.Forecaster().read(series), read(series.to_csv(), timezone=zone)):
-        assert readings.times(np.arange(50)).equals(times)
+        assert list(readings.times(np.arange(50))) == list(times)
         assert np.flatnonzero(np.isnan(readings.values)).tolist() == [3, 20, 21]
         assert tuple(map(round, readings.layout.clock.cycles())) == cycles
 
@@ -217,7 +217,7 @@ def test_a_fitted_forecaster_matches_nodes_and_labels_by_name():
     forecaster = gt.Forecaster(4, 2, **COLUMNS).fit(LONG)
     forecast = forecaster.predict(LONG)
     assert list(forecast) == NODES
-    assert forecast.index.equals(pd.date_range("2024-02-19", periods=2))
+    assert list(forecast.index) == list(pd.date_range("2024-02-19", periods=2))
     recent = LONG[LONG.date > "2024-02-01"][::-1].rename(columns=str.upper)
     pd.testing.assert_frame_equal(forecaster.predict(recent), forecast)
     assert forecaster.predict(LONG[LONG.site != "NA"].assign(wind="E")).notna().all(axis=None)

@@ -111,7 +111,7 @@ def test_tt_ranks():
 def test_keep_gives_the_largest_rank_that_fits(kind, keep):
     op = kind(300, 200, keep=keep)
     wider = kind(300, 200, int(np.max(op.rank)) + 1).num_parameters()
-    assert op.num_parameters() <= keep * 60000
+    assert op.num_parameters() <= keep * 60000 + 1e-6
     assert wider > keep * 60000 or wider == op.num_parameters()
 
 

@@ -171,3 +171,18 @@ def test_a_prediction_of_many_batches():
     assert_close(positive, x * (x[:, :1] > 0))
     assert_close(rest["same"], x)
     assert_close(gt.predict(Counting(), x, batch_size=1), x + np.arange(1, 102)[:, None])
+
+
+@in_pytorch
+@pytest.mark.on_cpu
+def test_shortcuts_leave_weights_for_fsdp_to_free():
+    import torch
+
+    from gtnly.backend.pytorch import products
+    from gtnly.torch import wrap
+
+    module = copy.deepcopy(wrap(gt.TT((2,) * 6, (2,) * 6, rank=8)))  # in torch's own memory
+    with torch.no_grad():
+        module(x := torch.randn(200, 64))
+    products._by_numpy(x, x, True, False)
+    assert all(x.untyped_storage().resizable() for x in (x, *module.parameters()))

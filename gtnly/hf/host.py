@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from transformers import Cache
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from gtnly.compression.host import Batch
@@ -69,15 +70,13 @@ class HuggingFaceHost(TorchHost):
             tokens = torch.from_numpy(rng.integers(vocabulary, size=(_AT_ONCE, 1))).to(device)
             if (first := getattr(config, "bos_token_id", None)) is not None and first < vocabulary:
                 tokens[::2] = first
-            cache = None
+            cache: dict[str, Any] = {}  # its name differs among the library's releases
             with torch.no_grad():
                 while tokens.shape[1] < length:
                     run.tick(stage="sampling text")
-                    fresh = tokens if cache is None else tokens[:, -1:]
-                    output = self.dense(
-                        fresh, past_key_values=cache, use_cache=True, return_dict=True
-                    )
-                    cache = output.get("past_key_values")
+                    fresh = tokens[:, -1:] if cache else tokens
+                    output = self.dense(fresh, **cache, use_cache=True, return_dict=True)
+                    cache = {k: x for k, x in output.items() if isinstance(x, Cache)}
                     sums = output.logits[:, -1, :vocabulary].float().softmax(-1).cumsum(-1)
                     draws = torch.from_numpy(rng.random((_AT_ONCE, 1))).to(sums) * sums[:, -1:]
                     picks = torch.searchsorted(sums, draws).clamp(max=vocabulary - 1)

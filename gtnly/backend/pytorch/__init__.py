@@ -236,7 +236,7 @@ class PyTorchBackend(Backend):
         return not learning and unwatched(*arrays) and arrays[0].is_cpu
 
     def contents(self, x: Array) -> bytes:
-        return super().contents(x) if x.dtype is torch.bfloat16 else x.numpy(force=True).tobytes()
+        return products.as_numpy(x.view(torch.int16) if x.dtype is torch.bfloat16 else x).tobytes()
 
     @contextmanager
     def lasting(self) -> Iterator[None]:

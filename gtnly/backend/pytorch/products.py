@@ -27,6 +27,11 @@ _ON_AMD = (
 _ONE_THREAD = 2**18
 
 
+def as_numpy(x: Array) -> np.ndarray:
+    """Return a view to read. `Tensor.numpy` would for ever keep FSDP from freeing the memory."""
+    return np.from_dlpack(x.detach())
+
+
 def plain(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
     if a.ndim == 2 and b.ndim == 3:  # matmul would copy all of `b` to transpose it
@@ -92,7 +97,7 @@ def _by_linear_turned(a: Array, b: Array, transpose_a: bool, transpose_b: bool) 
 @np.errstate(all="ignore")
 def _by_numpy(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     """Multiply in pieces along the longest axis."""
-    left, right = a.contiguous().numpy(force=True), b.contiguous().numpy(force=True)
+    left, right = as_numpy(a.contiguous()), as_numpy(b.contiguous())
     left, right = left.mT if transpose_a else left, right.mT if transpose_b else right
     (m, k), n = left.shape[-2:], right.shape[-1]
     result = a.new_empty((*(left.shape[:-2] or right.shape[:-2]), m, n))

@@ -106,7 +106,8 @@ class Method:
             reach = (
                 4 * max(before**2 - best.error**2, 0) / (high - low) * (MAX_SEARCHED_RANK - high)
             )
-            hopeless = high >= 16 and best.error**2 - reach > tol**2
+            nearly_full = self.capped((4 * high,)) == self.capped((8 * high,))  # which is exact
+            hopeless = high >= 16 and best.error**2 - reach > tol**2 and not nearly_full
             if hopeless or self.capped((high,)) == self.capped((2 * high,)):
                 raise ranks.UnreachableError(
                     f"tol={tol:.3g} is out of reach for {self.name}: at rank {high} the error is "

@@ -219,7 +219,8 @@ def folders(tmp_path, monkeypatch):
         build(name).save_pretrained(name)
     for name in ("gpt2", "bert"):
         tokenizer.save_pretrained(name)
-    transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained("vit")
+    kind = getattr(transformers, "ViTImageProcessorPil", None) or transformers.ViTImageProcessor
+    kind(size={"height": 16, "width": 16}).save_pretrained("vit")
     rng = np.random.default_rng(0)
     lines = [" ".join(rng.choice(words[5:], rng.integers(3, 30))) for _ in range(40)]
     (tmp_path / "text.txt").write_text("\n".join(lines))

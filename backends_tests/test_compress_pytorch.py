@@ -248,3 +248,17 @@ def test_loading_needs_the_same_model_and_never_decomposes(tmp_path, monkeypatch
     for other in (wider, longer, mlp()[:3]):
         with pytest.raises(gt.FormatError, match="another"):
             gt.load(tmp_path, like=other)
+
+
+def test_buffers_outside_the_state_dict_may_come_and_go(tmp_path):
+    def build(buffer, persistent=False):
+        model = nn.Sequential(nn.Linear(16, 16))
+        model.register_buffer(buffer, torch.ones(2), persistent)
+        return model
+
+    gt.save(small := gt.compress(build("old"), 0.5, weights_only=True)[0], tmp_path)
+    x, loaded = torch.randn(2, 16), gt.load(tmp_path, like=build("new"))
+    same(loaded, small, x)
+    assert loaded.new.tolist() == [1, 1]
+    with pytest.raises(gt.FormatError, match="has no new"):
+        gt.load(tmp_path, like=build("new", persistent=True))

@@ -173,8 +173,9 @@ def test_an_identity_that_would_fill_the_memory_is_refused():
 def test_with_no_sweeps_tol_is_met_or_refused():
     x = abs(normal(5, 6, 4))
     assert error(decompose("cp", x, tol=0.01, sweeps=0, nonnegative=True), x) <= 0.01
+    assert error(decompose("cp", x, tol=0.01, sweeps=0), x) <= 0.01
     with pytest.raises(ValueError, match="out of reach"):
-        decompose("cp", x, tol=0.01, sweeps=0)
+        decompose("cp", abs(normal(15, 16, 14)), tol=0.01, sweeps=0)
 
 
 def test_ranks_are_capped():

@@ -75,9 +75,11 @@ def test_the_default_compiler():
     assert_close(torch.compile(module, fullgraph=True)(x), module(x))
 
 
-def test_exports_and_runs_in_onnxruntime_with_a_dynamic_batch(case, tmp_path):
+def test_exports_and_runs_in_onnxruntime_with_a_dynamic_batch(case, tmp_path, request):
     import onnxruntime
 
+    if "shifts" in request.node.name and torch.__version__ < "2.13":
+        pytest.skip("PyTorch 2.10 cannot prove that min(16 * batch, 512 * batch) is the first")
     _, module, batch = case
     shapes = ({0: torch.export.Dim("batch")},)
     program = torch.export.export(module, (batch(3),), dynamic_shapes=shapes)

@@ -61,13 +61,10 @@ class Blueprint:
         """Return a model around these arrays. `settings` are set on the modules that have them."""
         parts = [object.__new__(kind) for kind, _, _ in self.modules] + list(arrays)
         for i, (kind, shared, own) in enumerate(self.modules):
-            attributes = parts[i].__dict__
-            attributes.update(shared)
-            for name, value in own.items():
-                attributes[name] = tree.map_leaves(lambda x: _filled(x, parts), value)
-            for name, value in settings.items():
-                if hasattr(kind, name):
-                    attributes[name] = value
+            filled = {k: tree.map_leaves(lambda x: _filled(x, parts), x) for k, x in own.items()}
+            chosen = {name: value for name, value in settings.items() if hasattr(kind, name)}
+            for name, value in {**shared, **filled, **chosen}.items():
+                object.__setattr__(parts[i], name, value)  # compilers mishandle `__dict__`
         return parts[0]
 
 

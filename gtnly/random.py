@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -84,12 +84,16 @@ class Noise:
         b = of(like, key)
         self.draws += 1
         salt = self.draws * 0x9E3779B1 % 2**31
-        bits = b.multiply(b.bitwise_xor(self._positions(like), salt), -0x61C88647)
+
+        def wrapped(operation: Callable[..., Array], x: Array, y: Array) -> Array:
+            return b.cast(operation(b.overflowable(x), y), "int32")
+
+        bits = wrapped(b.multiply, b.bitwise_xor(self._positions(like), salt), -0x61C88647)
         # Two rounds of xor-shift and multiply, with the constants of MurmurHash3's finaliser.
         for factor in (-0x7A143595, -0x3D4D51CB):
-            bits = b.add(bits, key)
+            bits = wrapped(b.add, bits, key)
             bits = b.bitwise_xor(bits, b.bitwise_and(b.right_shift(bits, 15), 0x1FFFF))
-            bits = b.multiply(bits, factor)
+            bits = wrapped(b.multiply, bits, factor)
         threshold = round((1 - probability) * 2**32) - 2**31
         return b.greater_equal(bits, min(threshold, 2**31 - 1))
 

@@ -246,6 +246,10 @@ class Backend:
         """Return a size as an int, or None while a compiler holds it open."""
         return int(size)
 
+    def overflowable(self, x: Array) -> Array:
+        """Return int32s in a dtype whose next sum or product is right in its lowest 32 bits."""
+        return x
+
     def compiled_key(self, like: Array) -> Array | None:
         """Return a random int32 from the framework's generator, if its compiler is tracing."""
         return None
@@ -329,7 +333,8 @@ class Backend:
         """Multiply by passing a message along each edge, for compilers without sparse kernels."""
         rows, columns = pattern[:2][:: -1 if transposed else 1]
         messages = self.multiply(self.take(x, columns, 0), values[:, None])
-        return self.scatter_add(messages, rows, pattern.shape[transposed])
+        starts = pattern.column_starts if transposed else pattern.row_starts
+        return self.scatter_add(messages, rows, starts.shape[0] - 1)
 
     def edge_products(self, a: Array, b: Array, pattern: Pattern) -> Array:
         """Return ``a @ b.T`` at the pattern's entries, in blocks so that memory stays small."""

@@ -37,7 +37,7 @@ def run(
     for result, left, right, kernel, outer, labels in plan.steps:
         first = _viewed(b, values.pop(left.name), left, left.shape)
         if right is None:
-            values[result] = lookup(first, labels) if lookup else values.pop(kernel)(first)
+            values[result] = values.pop(kernel)(first) if lookup is None else lookup(first, labels)
             b = of(*[value for value in values.values() if not callable(value)])
         elif outer:
             second = _viewed(b, values.pop(right.name), right, _upright(right))

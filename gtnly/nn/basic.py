@@ -24,6 +24,8 @@ class Sequential(Module):
     (2, (3, 4))
     """
 
+    layers: Sequence[Module] = ()  # torch.compile asks a blank instance for its length
+
     def __init__(self, *layers: Any) -> None:
         if len(layers) == 1 and isinstance(layers[0], list | tuple):
             layers = tuple(layers[0])

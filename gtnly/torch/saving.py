@@ -41,7 +41,12 @@ def save(model: Any, path: str | PathLike[str], /, **contents: Any) -> None:
     shared = {name: first[id(x)] for name, x in model.named_parameters(remove_duplicate=False)}
     contents = {"host": "torch", **contents, "layers": layers, "names": names | shared}
     frozen = [name for name, x in model.named_parameters() if not x.requires_grad]
-    folder.write(path, {**contents, "frozen": frozen}, arrays)
+    folder.write(path, {**contents, "frozen": frozen, "derived": sorted(_derived(model))}, arrays)
+
+
+def _derived(model: Any) -> set[str]:
+    """Return the buffers that a model makes for itself. They come and go as its code changes."""
+    return {name for name, _ in model.named_buffers()} - model.state_dict().keys()
 
 
 def load(path: str | PathLike[str], like: Any, build: Callable[[Any], Any] | None = None) -> Any:
@@ -79,9 +84,12 @@ def _filled(like: Any, contents: dict[str, Any], arrays: dict[str, Any]) -> Any:
     model = surgery.copied(like, replacements, share=True)
 
     slots, made = list(_slots(model)), dict[str, Any]()
-    if lost := set(names.values()) - {names.get(name) for name, _, _ in slots}:
+    needed, derived = set(names.values()) - set(contents.get("derived", ())), _derived(model)
+    if lost := needed - {names.get(name) for name, _, _ in slots}:
         raise FormatError(f"`like` is another model: it has no {min(lost)}.")
     for name, holder, key in slots:
+        if name not in names and name in derived:
+            continue
         if name not in names:
             raise FormatError(f"`like` is another model: the saved one has no {name}.")
         x = arrays[names[name]]

@@ -252,6 +252,9 @@ class PyTorchBackend(Backend):
     def known(self, size: Any) -> int | None:
         return None if torch.compiler.is_compiling() or not isinstance(size, int) else size
 
+    def overflowable(self, x: Array) -> Array:
+        return x.long() if exporting() else x  # the compiler writes C++, where it is undefined
+
     def compiled_key(self, like: Array) -> Array | None:
         if not torch.compiler.is_compiling():
             return None

@@ -11,7 +11,7 @@ import gtnly as gt
 from catalogue import LAYERS, sample
 from gtnly import contract, ops
 from gtnly.contract.costs import CPU, GPU
-from helpers import assert_close, normal, shaken
+from helpers import assert_close, check_gradients, normal, shaken
 
 FORMATS = [gt.TT, gt.CP, gt.Tucker, gt.Ring, gt.Kronecker, gt.Blast]
 in_pytorch = pytest.mark.only("pytorch")
@@ -186,3 +186,14 @@ def test_shortcuts_leave_weights_for_fsdp_to_free():
         module(x := torch.randn(200, 64))
     products._by_numpy(x, x, True, False)
     assert all(x.untyped_storage().resizable() for x in (x, *module.parameters()))
+
+
+@pytest.mark.parametrize("width", [3, 40])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_sparse_product_of_any_width(width, transposed):
+    matrix = normal(7, 5) * (normal(7, 5, seed=1) > 0.3)
+    operator = gt.Sparse(matrix, trainable=True)
+    operator, matrix = (operator.T, matrix.T) if transposed else (operator, matrix)
+    x = normal(width, matrix.shape[1])
+    assert_close(gt.predict(operator, x), x @ matrix.T)
+    check_gradients(lambda operator, x: operator(x), x, model=operator)

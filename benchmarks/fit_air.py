@@ -21,6 +21,8 @@ import scipy.sparse
 import tensorly as tl
 
 import gtnly as gt
+import gtnly.graphs
+import gtnly.train  # before the clock starts, as the peer's imports are
 from timing import print_row
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))

@@ -96,6 +96,20 @@ def _broadcast_to(x: Array, shape: Sequence[Any]) -> Array:
     return x
 
 
+def _sparse_product(values: Array, pattern: Pattern, x: Array, transposed: bool) -> Array:
+    """tf.sparse's kernel needs no conversion, but from 32 columns on it is many times slower."""
+    entries = tf.cast(tf.stack([pattern.rows, pattern.columns], axis=1), tf.int64)
+    if x.shape[1] is not None and x.shape[1] < 32:
+        matrix = tf.SparseTensor(entries, values, pattern.shape)
+        return tf.sparse.sparse_dense_matmul(matrix, x, transposed)
+    if transposed:
+        entries, values = (tf.gather(y, pattern.column_order) for y in (entries[:, ::-1], values))
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=entries, values=values, dense_shape=pattern.shape[:: -1 if transposed else 1]
+    )
+    return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=x)
+
+
 _NATIVE = {
     "add": _broadcasting(tf.add),
     "subtract": _broadcasting(tf.subtract),
@@ -224,22 +238,14 @@ class TensorFlowBackend(Backend):
 
     def sparse_matmul(self, values: Array, x: Array, transposed: bool, *arrays: Array) -> Array:
         pattern = Pattern(*arrays)
-        if _under_xla() or 0 in (values.shape[0], x.shape[1]):  # oneDNN refuses empty operands
+        if _under_xla() or not values.shape[0]:  # oneDNN refuses an empty matrix
             return self.sparse_matmul_by_edges(values, x, pattern, transposed)
         wide = tf.float64 if x.dtype == tf.float64 else tf.float32
         weights = tf.cast(tf.stop_gradient(values), wide)
 
         def multiply(x: Array, transposed: bool) -> Array:
-            # On wide inputs the CSR kernel is twenty times as fast as tf.sparse's.
-            parts = pattern.rows, pattern.columns, weights
-            if transposed:
-                parts = tuple(tf.gather(parts[n], pattern.column_order) for n in (1, 0, 2))
-            matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-                indices=tf.cast(tf.stack(parts[:2], axis=1), tf.int64),
-                values=parts[2],
-                dense_shape=pattern.shape[:: -1 if transposed else 1],
-            )
-            return tf.cast(tf.raw_ops.SparseMatrixMatMul(a=matrix, b=tf.cast(x, wide)), x.dtype)
+            y = _sparse_product(weights, pattern, tf.cast(x, wide), transposed)
+            return tf.cast(y, x.dtype)
 
         if _inferring.get():
             return multiply(x, transposed)

@@ -74,9 +74,9 @@ def _chosen(
     mkl = m * k * (0.08 + 0.007 * n if transpose_b > transpose_a else 0.22 + 0.008 * lanes(n))
     mkl += (0.05 if stacked else 0.12) * k * n + 0.06 * m * n
     numpy = 0.07 * (m * k + k * n) + 0.06 * m * n + 0.024 * m * k * n
-    times: dict[Function | None, float] = {None: 7400 + share * count * (20 + mkl)}
+    times: dict[Function | None, float] = {None: 3000 + share * count * (20 + mkl)}
     if m * k * n < _ONE_THREAD * max(m, k, n) / 32:
-        times[_by_numpy] = 7200 + count * (36 + numpy)
+        times[_by_numpy] = 11_000 + count * (36 + numpy)
     if not stacked:
         times[_by_linear] = by_linear(m, n, transpose_a)
         times[_by_linear_turned] = by_linear(n, m, not transpose_b) + share * 0.7 * m * n

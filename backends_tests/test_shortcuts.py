@@ -156,6 +156,11 @@ class Reading(gt.Module):
         return x * int(x[0, 0] > 0), {"same": x}
 
 
+class Named(gt.Module):
+    def forward(self, x):
+        return {"z": x, "a": 2 * x}
+
+
 class Counting(gt.Module):
     calls = 0
 
@@ -170,6 +175,7 @@ def test_a_prediction_of_many_batches():
     positive, rest = gt.predict(Reading(), x, batch_size=1)
     assert_close(positive, x * (x[:, :1] > 0))
     assert_close(rest["same"], x)
+    assert_close(gt.predict(Named(), x, batch_size=2)["z"], x)
     assert_close(gt.predict(Counting(), x, batch_size=1), x + np.arange(1, 102)[:, None])
 
 

@@ -14,6 +14,7 @@ body { max-width: 70em; margin: 2em auto; padding: 0 1em; overflow-wrap: break-w
 table { border-collapse: collapse; margin: 1em 0; display: block; overflow-x: auto }
 th, td { padding: 0.25em 0.8em; border-bottom: 1px solid #e3e5e8; text-align: left }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
+td:not(:last-child) { white-space: nowrap }
 img { max-width: 100% }
 """
 
